@@ -1,0 +1,1 @@
+"""Statistics: a table and a spec in, a fitted model out."""

@@ -1,0 +1,1 @@
+"""The honest forest: growing, leaf moments and their solution."""

@@ -1,0 +1,1 @@
+"""Base regressors and classifiers, tuned by cross-fitting."""
