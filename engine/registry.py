@@ -1,0 +1,120 @@
+"""The estimators, their options and what each supports.
+
+Validation, the OpenAPI document and the shared tests all read this table. An estimator named `x`
+is fitted by `engine.estimators.x.fit`, which only `engine.fit` imports.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from engine.errors import InputError
+from engine.estimators import options
+from engine.learners.options import Stack, typed
+
+if TYPE_CHECKING:
+    from engine.spec import ModelSpec
+
+Capability = Literal[
+    "discrete", "continuous", "several_treatments", "instrument", "two_way_clusters"
+]
+_WORDING: dict[Capability, str] = {
+    "discrete": "a discrete treatment",
+    "continuous": "a continuous treatment",
+    "several_treatments": "several continuous treatments",
+    "instrument": "an instrument",
+    "two_way_clusters": "two cluster columns",
+}
+_ARMS: tuple[Capability, ...] = ("discrete",)
+_ANY_TREATMENT: tuple[Capability, ...] = (*_ARMS, "continuous", "several_treatments")
+
+
+@dataclass(frozen=True)
+class Estimator:
+    options: type[options.CrossFitted]
+    summary: str
+    supports: tuple[Capability, ...]
+
+
+ESTIMATORS: dict[str, Estimator] = {
+    entry.options.model_fields["type"].default: entry
+    for entry in (
+        Estimator(
+            options.Auto,
+            "A stack of differently shaped candidates, weighted by their out-of-fold loss.",
+            (*_ANY_TREATMENT, "instrument"),
+        ),
+        Estimator(options.SLearner, "One outcome model with the arm as an input.", _ARMS),
+        Estimator(options.TLearner, "One outcome model per arm.", _ARMS),
+        Estimator(options.XLearner, "Imputed effects per arm, blended by the propensity.", _ARMS),
+        Estimator(
+            options.RLearner,
+            "Any final learner on the loss of the residual-on-residual regression.",
+            (*_ANY_TREATMENT, "instrument"),
+        ),
+        Estimator(options.DRLearner, "Any final learner on doubly robust scores.", _ARMS),
+        Estimator(
+            options.CausalForest,
+            "An honest forest that solves the residual regression near each point.",
+            (*_ANY_TREATMENT, "instrument"),
+        ),
+    )
+}
+
+AnyEstimator = (
+    options.Auto
+    | options.SLearner
+    | options.TLearner
+    | options.XLearner
+    | options.RLearner
+    | options.DRLearner
+    | options.CausalForest
+)
+EstimatorOptions = Annotated[AnyEstimator, Field(discriminator="type"), BeforeValidator(typed)]
+DEFAULT_ESTIMATOR: AnyEstimator = options.Auto()
+
+
+def describe() -> list[dict[str, Any]]:
+    return [
+        {
+            "type": name,
+            "summary": entry.summary,
+            "supports": list(entry.supports),
+            "options": entry.options.model_json_schema(),
+        }
+        for name, entry in ESTIMATORS.items()
+    ]
+
+
+def check_support(spec: "ModelSpec") -> None:
+    """Refuse what the resolved spec's estimator cannot do, naming the estimators that can."""
+    needs = _needs(spec)
+    name = spec.estimator.type
+    lacking = [need for need in needs if need not in ESTIMATORS[name].supports]
+    if lacking:
+        able = [other for other, entry in ESTIMATORS.items() if {*needs} <= {*entry.supports}]
+        raise InputError(
+            "unsupported",
+            f"The estimator {name} does not support {' or '.join(_WORDING[n] for n in lacking)}. "
+            f"These support this spec: {', '.join(able) or 'none'}.",
+            estimators=able,
+        )
+    _check_options(spec)
+
+
+def _needs(spec: "ModelSpec") -> list[Capability]:
+    return []
+
+
+def _check_options(spec: "ModelSpec") -> None:
+    chosen = spec.estimator
+    no_final_stage = (
+        isinstance(chosen, options.SLearner | options.TLearner) and not spec.confounders
+    )
+    if no_final_stage and getattr(chosen.learners, "final", None) != Stack():
+        raise InputError(
+            "unused_option",
+            f"Without confounders {chosen.type} has no final stage. Remove learners.final, "
+            "or choose learners.outcome.",
+        )
