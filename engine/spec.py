@@ -1,0 +1,188 @@
+"""The model spec: which columns play which role, and how the model is fitted."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StrictBool,
+    Tag,
+    model_validator,
+)
+
+from engine.registry import DEFAULT_ESTIMATOR, EstimatorOptions
+from engine.table.spelling import Spelling
+
+Estimand = Literal["ate", "att", "atc", "overlap", "late"]
+Propensity = Literal["randomized"] | dict[str, Annotated[float, Field(strict=True)] | str]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Measure(Part):
+    column: str = Field(description="The column's name.")
+    transform: Literal["log"] | None = Field(None, description="`log` takes the natural log.")
+    scale: Literal["log"] | None = Field(
+        None, description="`log` says that the column already is a natural log."
+    )
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the model sees a log, taken here or before."""
+        return "log" in (self.transform, self.scale)
+
+    @model_validator(mode="after")
+    def _one_log(self) -> Self:
+        if self.transform and self.scale:
+            raise ValueError(
+                "give `transform` to take the log or `scale` if the column is one, not both"
+            )
+        return self
+
+
+class Outcome(Measure):
+    """What the treatment is meant to change."""
+
+
+class Treatment(Measure):
+    """What was given or set."""
+
+    kind: Literal["discrete", "continuous"] | None = Field(
+        None,
+        description="Text, booleans and two-valued numbers are discrete, and numbers with more "
+        "than 10 values continuous. Required between those.",
+    )
+    control: StrictBool | int | float | str | None = Field(
+        None, description="The arm that the others are compared with. Defaults to 0 or false."
+    )
+
+
+class Holdout(Part):
+    fraction: float = Field(gt=0, lt=1, description="The share of rows kept out of training.")
+
+
+class Bootstrap(Part):
+    replicates: int | None = Field(
+        None,
+        ge=0,
+        description="Refits behind the intervals; for forests, little bags. 0 turns intervals "
+        "off. Left out, the estimator chooses.",
+    )
+
+    @model_validator(mode="after")
+    def _spread(self) -> Self:
+        if self.replicates == 1:
+            raise ValueError("one replicate has no spread: use 2 or more, or 0 for no intervals")
+        return self
+
+
+def _named(value: Any) -> Any:
+    return {"column": value} if isinstance(value, str) else value
+
+
+def _shape(value: Any) -> str:
+    return "list" if isinstance(value, list | tuple) else "one"
+
+
+OneOutcome = Annotated[Outcome, BeforeValidator(_named, json_schema_input_type=str | Outcome)]
+OneTreatment = Annotated[Treatment, BeforeValidator(_named, json_schema_input_type=str | Treatment)]
+Treatments = Annotated[
+    Annotated[OneTreatment, Tag("one")]
+    | Annotated[list[OneTreatment], Field(min_length=1), Tag("list")],
+    Discriminator(_shape),
+]
+
+
+class ModelSpec(Part):
+    outcome: OneOutcome = Field(description="A column name, or an object with `column`.")
+    treatment: Treatments = Field(
+        description="A column name, or an object with `column`. A list gives several continuous "
+        "treatments."
+    )
+    features: list[str] = Field(
+        description="What the effect varies with, and all that `predict` needs. May be empty. "
+        "Leave out anything measured after the treatment."
+    )
+    confounders: list[str] = Field(
+        [], description="Adjusted for, with the features, but not needed at `predict`."
+    )
+    categorical: list[str] = Field(
+        [], description="Number columns among the features and confounders to read as labels."
+    )
+    instrument: str | None = Field(
+        None, description="A column that moves the treatment, and the outcome only through it."
+    )
+    weight: str | None = Field(
+        None, description="A column of sampling weights. Their scale does not matter."
+    )
+    cluster: str | Annotated[list[str], Field(min_length=1, max_length=2)] | None = Field(
+        None, description="A column whose rows are not independent, or two for two-way errors."
+    )
+    propensity: Propensity | None = Field(
+        None,
+        description="Known assignment probabilities (of the instrument, when there is one) as "
+        "`{arm: number or column}`, where one arm may be left out; or `randomized` for the "
+        "arms' shares. Left out, they are estimated.",
+    )
+    estimand: Estimand | None = Field(
+        None, description="The headline average: `ate` by default, `late` with an instrument."
+    )
+    holdout: Holdout | None = Field(
+        None, description="Keeps rows out of training, in whole clusters, for evaluation."
+    )
+    id_column: str | None = Field(None, description="Says which rows the model has seen.")
+    missing: Literal["error", "drop"] = Field(
+        "error",
+        description="For rows that lack the outcome, treatment, instrument, weight, cluster or "
+        "propensity. Gaps in features and confounders are always accepted.",
+    )
+    estimator: EstimatorOptions = Field(
+        DEFAULT_ESTIMATOR, description="The method, by `type`, and its options."
+    )
+    bootstrap: Bootstrap = Field(Bootstrap(), description="How intervals are resampled.")
+    seed: int = Field(
+        0, ge=0, lt=2**63, description="The same data, spec and seed give the same model."
+    )
+    spellings: dict[str, Spelling] = Field(
+        {},
+        description="Per column, how numbers and dates sent as text are read. Filled in from "
+        "the dataset.",
+    )
+
+    @property
+    def treatments(self) -> list[Treatment]:
+        return self.treatment if isinstance(self.treatment, list) else [self.treatment]
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the treatment of a resolved spec has arms."""
+        return self.treatments[0].kind == "discrete"
+
+    @property
+    def covariates(self) -> list[str]:
+        return list(dict.fromkeys(self.features + self.confounders))
+
+    @property
+    def clusters(self) -> list[str]:
+        return [self.cluster] if isinstance(self.cluster, str) else self.cluster or []
+
+    @property
+    def propensity_columns(self) -> list[str]:
+        given = self.propensity.values() if isinstance(self.propensity, dict) else ()
+        return [value for value in given if isinstance(value, str)]
+
+    def required_columns(self) -> list[str]:
+        """The columns in which a training row must have a value."""
+        names = [self.outcome.column, *(treatment.column for treatment in self.treatments)]
+        others = [self.instrument, self.weight, *self.clusters, *self.propensity_columns]
+        return list(dict.fromkeys(names + [name for name in others if name is not None]))
+
+    def columns(self) -> list[str]:
+        """Every dataset column that the spec uses, once."""
+        identity = [] if self.id_column is None else [self.id_column]
+        return list(dict.fromkeys(self.required_columns() + self.covariates + identity))

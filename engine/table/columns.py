@@ -1,0 +1,111 @@
+"""The four column types, and any column read as the numbers of one of them."""
+
+from typing import Literal
+
+import polars as pl
+
+from engine.arrays import Floats
+from engine.errors import InputError
+from engine.table.dates import read_dates
+from engine.table.spelling import Spelling, is_gap, read_booleans, read_numbers
+from engine.table.wording import quoted
+
+ColumnType = Literal["number", "boolean", "date", "text"]
+
+MICROSECONDS_A_DAY = 86_400_000_000
+# Past this a square overflows in the fits, so such a value counts as infinite.
+LARGEST = 1e100
+
+
+def tidy(column: pl.Series) -> pl.Series:
+    """The column as Int64, Float64, Boolean, Date, Datetime (UTC) or String, with NaN as null."""
+    dtype = column.dtype
+    if dtype in (pl.Int64, pl.Boolean, pl.Date, pl.String):
+        return column
+    if dtype.is_integer():
+        narrow = column.cast(pl.Int64, strict=False)
+        return narrow if narrow.null_count() == column.null_count() else column.cast(pl.String)
+    if dtype.is_numeric() or dtype == pl.Null:
+        numbers = column.cast(pl.Float64)
+        return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+    if isinstance(dtype, pl.Datetime):
+        if dtype.time_zone:
+            column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return column.dt.cast_time_unit("us")
+    if dtype == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    if dtype in (pl.Categorical, pl.Enum, pl.Time):
+        return column.cast(pl.String)
+    raise InputError(
+        "unsupported_column",
+        f"Column {quoted(column.name)} holds {dtype.base_type()} values. A column must hold "
+        "numbers, booleans, dates or text: flatten it or leave it out.",
+        column=column.name,
+    )
+
+
+def column_type(column: pl.Series) -> ColumnType:
+    """The type of a tidy column."""
+    if column.dtype == pl.String:
+        return "text"
+    if column.dtype == pl.Boolean:
+        return "boolean"
+    return "date" if column.dtype.is_temporal() else "number"
+
+
+def as_numbers(
+    column: pl.Series, wanted: ColumnType = "number", spelling: Spelling | None = None
+) -> Floats:
+    """A column as floats: NaN for a gap, 0 and 1 for booleans, days since 1970 for dates."""
+    column = tidy(column)
+    if column.dtype == pl.String:
+        column = _read_text(column, wanted, spelling or Spelling())
+    elif (wanted == "date") != (column_type(column) == "date") and column.count():
+        raise unreadable(column.name, column.drop_nulls()[0], wanted, column.is_null().arg_min())
+    if column.dtype.is_temporal():
+        return column.cast(pl.Datetime("us")).to_physical().to_numpy() / MICROSECONDS_A_DAY
+    return column.cast(pl.Float64).to_numpy()
+
+
+def unreadable(name: str, value: object, wanted: str, row: int | None) -> InputError:
+    return InputError(
+        "unreadable_value",
+        f"Column {quoted(name)} needs a {wanted}, but row {row} holds {quoted(value)}. "
+        "Correct the value, or send null if it is missing.",
+        column=name,
+        row=row,
+    )
+
+
+def _read_text(column: pl.Series, wanted: ColumnType, spelling: Spelling) -> pl.Series:
+    text = column.str.strip_chars()
+    if wanted == "date":
+        values = _settle(text, read_dates(text), spelling.date_order, "as 2024-01-31")
+    else:
+        values = _settle(text, read_numbers(text), spelling.decimal, "as a plain number")
+        values = (
+            values.fill_null(read_booleans(text).cast(pl.Float64))
+            if wanted == "boolean"
+            else values
+        )
+    row = (values.is_null() & ~is_gap(text)).arg_true().first()
+    if isinstance(row, int):
+        raise unreadable(column.name, text[row], wanted, row)
+    return values
+
+
+def _settle(text: pl.Series, readings: pl.DataFrame, known: str | None, remedy: str) -> pl.Series:
+    """The known reading of each value, or else the only one that it has."""
+    first, second = readings.get_columns()
+    if known == second.name:
+        first, second = second, first
+    row = None if known else (first != second).arg_true().first()
+    if isinstance(row, int):
+        raise InputError(
+            "ambiguous_value",
+            f"Row {row} of column {quoted(text.name)} holds {quoted(text[row])}, which could be "
+            f"{first[row]} or {second[row]}. Write it {remedy}.",
+            column=text.name,
+            row=row,
+        )
+    return first.fill_null(second)

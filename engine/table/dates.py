@@ -1,0 +1,87 @@
+"""How people spell dates and times."""
+
+import polars as pl
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_MONTH_NUMBERS = {"sept": 9} | {
+    name: number for number, month in enumerate(_MONTHS, 1) for name in (month, month[:3])
+}
+_TIME = (
+    r"(?:(?:t|,? +|,? at )(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
+    r"\s?(?<half>[ap]m)?\s?(?:z|utc|gmt)?"
+    r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+_PART = r"\d{1,4}|[a-z]{3,9}"
+_GAP = r"(?:st|nd|rd|th)?(?:[-/]|[.,] ?|\., | +)"
+_DATE = rf"^{_WEEKDAY}(?<a>{_PART}){_GAP}(?<b>{_PART}){_GAP}(?<c>\d{{1,4}}){_TIME}$"
+_MICROSECONDS = 1_000_000
+
+
+def read_dates(text: pl.Series) -> pl.DataFrame:
+    """Each value as read `day_first` and `month_first`, in UTC; null where it is no date.
+
+    The two agree when the year leads or the month is named. Two-digit years are 1969 to 2068.
+    """
+    # Such text is a version or a code, far more often than a date.
+    dotted = pl.col("text").str.contains(r"^(?:\d\.\d+|\d+\.\d)\.\d\d?$")
+    parts = (
+        text.to_frame("text")
+        .select(pl.when(~dotted).then(pl.col("text").str.to_lowercase()).str.extract_groups(_DATE))
+        .unnest("text")
+    )
+    a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
+    named_a, named_b = (
+        pl.col(part).replace_strict(_MONTH_NUMBERS, default=None, return_dtype=pl.Int32)
+        for part in "ab"
+    )
+    year_leads = pl.col("a").str.contains(r"^\d{4}$")
+    year_digits = pl.col("c").str.len_bytes()
+    year = (
+        pl.when(year_leads)
+        .then(a)
+        .when(year_digits == 4)
+        .then(c)
+        .when(year_digits == 2)
+        .then(c + pl.when(c < 69).then(2000).otherwise(1900))
+    )
+
+    def moment(day: pl.Expr, month: pl.Expr) -> pl.Expr:
+        month = pl.when(year_leads).then(pl.coalesce(named_b, b)).otherwise(month)
+        day = pl.when(year_leads).then(c).otherwise(day)
+        date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
+        return date.cast(pl.Datetime("us")) + _time_of_day()
+
+    def by_name(number: pl.Expr) -> pl.Expr:
+        return (
+            pl.when(named_a.is_not_null())
+            .then(b)
+            .when(named_b.is_not_null())
+            .then(a)
+            .otherwise(number)
+        )
+
+    return parts.select(
+        day_first=moment(by_name(a), pl.coalesce(named_a, named_b, b)),
+        month_first=moment(by_name(b), pl.coalesce(named_a, named_b, a)),
+    )
+
+
+def _time_of_day() -> pl.Expr:
+    hour, minute, second, zone_hour, zone_minute = (
+        pl.col(part).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_null(0)
+        for part in ("hour", "minute", "second", "zone_hour", "zone_minute")
+    )
+    half = pl.col("half")
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
+    zone = (zone_hour * 60 + zone_minute) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    seconds = (hour * 60 + minute - zone) * 60 + second
+    valid = (hour < 24) & (minute < 60) & (second < 61)
+    return (
+        pl.when(valid)
+        .then((seconds * _MICROSECONDS).round().cast(pl.Int64))
+        .cast(pl.Duration("us"))
+    )

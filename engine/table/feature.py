@@ -1,0 +1,219 @@
+"""One feature: what training saw of it, and how its values become numbers."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field
+
+from engine.arrays import Bools, Floats
+from engine.errors import InputError, Notice, notice
+from engine.sample import MAX_LABELS
+from engine.table.columns import LARGEST, ColumnType, as_numbers, column_type, tidy, unreadable
+from engine.table.labels import (
+    count_labels,
+    distinct_values,
+    label_key,
+    label_positions,
+    label_text,
+    merge_spellings,
+)
+from engine.table.spelling import LABEL_GAPS, Spelling
+from engine.table.wording import LISTED_ROWS, quoted, row_list
+
+# A feature with more pooled labels than this is an id; listing them would bloat the model.
+LISTED_RARE_LABELS = 10_000
+# Stands for a label that training never saw, until `review` reports it.
+UNSEEN = -1.0
+
+
+class Feature(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    type: ColumnType = Field(description="The column's type in training.")
+    had_missing: bool = Field(False, description="Whether training saw gaps in it.")
+    minimum: float | None = Field(None, description="In training. Dates are days since 1970.")
+    maximum: float | None = None
+    median: float | None = Field(None, description="Stands in for a null if training saw none.")
+    labels: list[str] | None = Field(None, description="The labels, the commonest first.")
+    rare_labels: list[str] | None = Field(
+        [], description="Labels that share one last code; null when there are too many to list."
+    )
+    spelling: Spelling | None = Field(None, description="How values sent as text are read.")
+
+    @property
+    def codes(self) -> int:
+        """How many label codes there are; 0 for a number."""
+        return 0 if self.labels is None else len(self.labels) + (self.rare_labels != [])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Encoded values within these need no review."""
+        if self.labels is not None:
+            return 0.0, self.codes - 1.0
+        if self.minimum is None or self.maximum is None:
+            return math.inf, -math.inf
+        return self.minimum, self.maximum
+
+    def read_column(self, column: pl.Series) -> Floats:
+        """Numbers or label codes, not yet reviewed."""
+        if self.labels is None:
+            return as_numbers(column, self.type, self.spelling)
+        values, positions = distinct_values(column)
+        return self._label_codes(values.to_list())[positions]
+
+    def read_values(self, values: Sequence[Any]) -> Floats:
+        """The same for JSON values, which may mix types."""
+        try:
+            if self.labels is not None:
+                return self._label_codes(values)
+            return self._numbers(values)
+        except (TypeError, OverflowError, UnicodeError):
+            row = next(row for row, value in enumerate(values) if not self._accepts(value))
+            wanted = "label" if self.labels is not None else self.type
+            raise unreadable(self.name, ascii(values[row]), wanted, row) from None
+
+    def review(self, values: Floats) -> list[Notice]:
+        """Report what training never saw, and replace it in place by the documented rules."""
+        low, high = self.bounds
+        gaps = np.isnan(values)
+        outside = (values < low) | (values > high)
+        if (infinite := np.abs(values) > LARGEST).any():
+            problem = self._notice("infinite_value", infinite, "is infinite", "Send null instead.")
+            raise InputError(**problem)
+        notices = []
+        if not self.had_missing and gaps.any():
+            rule = "They count as an unknown label."
+            if self.median is not None:
+                values[gaps] = self.median
+                rule = "The training median stands in."
+            notices.append(
+                self._notice("new_missing", gaps, "is null, as never in training,", rule)
+            )
+        if not outside.any():
+            return notices
+        if self.labels is None:
+            found = "is outside the training range"
+            if self.type == "number" and low <= high:
+                found += f" ({low:g} to {high:g})"
+            rule = "The answer there is an extrapolation."
+            return [*notices, self._notice("out_of_range", outside, found, rule)]
+        pooled = self.rare_labels is None
+        values[outside] = self.codes - 1 if pooled else np.nan
+        found = "has a rare or new label" if pooled else "has a label that training never saw"
+        rule = "It counts as one of the rare labels." if pooled else "It counts as missing."
+        return [*notices, self._notice("unseen_label", outside, found, rule)]
+
+    def _notice(self, code: str, where: Bools, found: str, rule: str) -> Notice:
+        rows = np.flatnonzero(where)
+        first = rows[:LISTED_ROWS].tolist()
+        message = f"Column {quoted(self.name)} {found} in {row_list(first, len(rows))}. {rule}"
+        return notice(code, message, column=self.name, rows=first, count=len(rows))
+
+    def _accepts(self, value: object) -> bool:
+        if isinstance(value, str):
+            return value == value.encode(errors="replace").decode()
+        if isinstance(value, int | float):
+            return self.type != "date" and (isinstance(value, float) or abs(value) < LARGEST)
+        return value is None
+
+    def _numbers(self, values: Sequence[Any]) -> Floats:
+        if self.type != "date":
+            try:
+                return np.frombuffer(array("d", values))
+            except TypeError:
+                pass
+        texts = [value if isinstance(value, str) else None for value in values]
+        others = [math.nan if v is None or isinstance(v, str) else v for v in values]
+        numbers = np.frombuffer(array("d", others))
+        if self.type == "date" and not np.isnan(numbers).all():
+            raise TypeError
+        if texts.count(None) == len(texts):
+            return numbers
+        read = _read_short_text if len(texts) == 1 and len(texts[0] or "") < 50 else _read_text
+        return np.fmax(numbers, read(self.name, tuple(texts), self.type, self.spelling))
+
+    @cached_property
+    def _code_of_key(self) -> dict[str, float]:
+        labels = self.labels or []
+        positions = label_positions(labels + (self.rare_labels or []))
+        gaps = dict.fromkeys(map(label_key, ("", *LABEL_GAPS)), math.nan)
+        return gaps | {key: float(min(at, len(labels))) for key, at in positions.items()}
+
+    @cached_property
+    def _code_of_label(self) -> dict[object, float]:
+        """Spares the usual spellings the work of finding their key."""
+        return {label: float(code) for code, label in enumerate(self.labels or [])}
+
+    def _label_codes(self, values: Sequence[Any]) -> Floats:
+        codes = list(map(self._code_of_label.get, values))
+        if None not in codes:
+            return np.array(codes, np.float64)
+        if self.type != "text" and any(isinstance(value, str) for value in values):
+            numbers = self._numbers(values).tolist()
+            # Whole numbers stay as they are: a long id does not survive as a float.
+            values = [n if isinstance(v, str) else v for v, n in zip(values, numbers, strict=True)]
+        # The type is part of the key because True == 1.
+        cells = [(type(value), value) for value in values]
+        found = {cell: self._code(cell[1]) for cell in set(cells)}
+        return np.array([found[cell] for cell in cells], np.float64)
+
+    def _code(self, value: object) -> float:
+        if value is None or value != value:
+            return math.nan
+        return self._code_of_key.get(label_key(label_text(value)), UNSEEN)
+
+
+def _read_text(
+    name: str, texts: tuple[str | None, ...], wanted: ColumnType, spelling: Spelling | None
+) -> Floats:
+    return as_numbers(pl.Series(name, texts, pl.String), wanted, spelling)
+
+
+# Single rows repeat their dates, and reading one takes a thousand times longer than a number.
+_read_short_text = lru_cache(4096)(_read_text)
+
+
+def learn_feature(
+    column: pl.Series, categorical: bool = False, spelling: Spelling | None = None
+) -> tuple[Feature, list[Notice]]:
+    """Describe a training column."""
+    column = tidy(column)
+    name, kind = column.name, column_type(column)
+    if kind != "text" and not (categorical and kind == "number"):
+        values = as_numbers(column, kind)
+        known = values[~np.isnan(values)]
+        ends = (known.min(), known.max(), np.median(known)) if len(known) else (None, None, None)
+        return Feature(
+            name=name,
+            type=kind,
+            had_missing=len(known) < len(values),
+            minimum=ends[0],
+            maximum=ends[1],
+            median=ends[2],
+            spelling=spelling,
+        ), []
+    counts, notices = merge_spellings(name, count_labels(column))
+    labels = list(counts)
+    rare: list[str] = []
+    if len(labels) > MAX_LABELS:
+        labels, rare = labels[: MAX_LABELS - 1], labels[MAX_LABELS - 1 :]
+        rows = sum(counts[label] for label in rare)
+        message = (
+            f"Column {quoted(name)} has {len(counts):,} labels. The {len(rare):,} rarest "
+            f"({rows:,} rows) are pooled and count as one."
+        )
+        notices.append(notice("labels_pooled", message, column=name, labels=len(rare), count=rows))
+    return Feature(
+        name=name,
+        type=kind,
+        had_missing=sum(counts.values()) < len(column),
+        labels=labels,
+        rare_labels=rare if len(rare) <= LISTED_RARE_LABELS else None,
+        spelling=spelling,
+    ), notices

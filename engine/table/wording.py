@@ -1,0 +1,45 @@
+"""Names, values and rows as they appear in messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+from engine.errors import InputError
+
+# A message shows this many items, and a warning's details this many rows.
+SHOWN = 10
+LISTED_ROWS = 100
+
+
+def quoted(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def listed(values: Iterable[object]) -> str:
+    items = list(values)
+    more = f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else ""
+    return ", ".join(map(quoted, items[:SHOWN])) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def row_list(rows: Sequence[int], count: int) -> str:
+    """The first of `count` row positions, which count from 0."""
+    more = f" and {count - SHOWN:,} more" if count > SHOWN else ""
+    return ("row " if count == 1 else "rows ") + ", ".join(map(str, rows[:SHOWN])) + more
+
+
+def near_match(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name most like `name`, or nothing."""
+    folded = {other[:200].strip().casefold(): other for other in known}
+    close = difflib.get_close_matches(name[:200].strip().casefold(), folded, n=1, cutoff=0.7)
+    return f" Did you mean {quoted(folded[close[0]])}?" if close else ""
+
+
+def unknown_column(name: str, known: Sequence[str]) -> InputError:
+    hint = near_match(name, known) or f" Its columns are {listed(known)}."
+    return InputError(
+        "unknown_column", f"The dataset has no column {quoted(name)}.{hint}", column=name
+    )
