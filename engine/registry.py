@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from engine.spec import ModelSpec
 
 Capability = Literal[
-    "discrete", "continuous", "several_treatments", "instrument", "two_way_clusters"
+    "discrete", "continuous", "several_treatments", "instrument", "two_way_clusters", "quantiles"
 ]
 _WORDING: dict[Capability, str] = {
     "discrete": "a discrete treatment",
@@ -25,6 +25,7 @@ _WORDING: dict[Capability, str] = {
     "several_treatments": "several continuous treatments",
     "instrument": "an instrument",
     "two_way_clusters": "two cluster columns",
+    "quantiles": "quantiles",
 }
 _ARMS: tuple[Capability, ...] = ("discrete",)
 _ANY_TREATMENT: tuple[Capability, ...] = (*_ARMS, "continuous", "several_treatments")
@@ -59,6 +60,11 @@ ESTIMATORS: dict[str, Estimator] = {
             "An honest forest that solves the residual regression near each point.",
             (*_ANY_TREATMENT, "instrument"),
         ),
+        Estimator(
+            options.OrthogonalForest,
+            "A forest whose nuisances are lassos fitted near each point, for many confounders.",
+            (*_ANY_TREATMENT, "instrument", "quantiles"),
+        ),
     )
 }
 
@@ -70,6 +76,7 @@ AnyEstimator = (
     | options.RLearner
     | options.DRLearner
     | options.CausalForest
+    | options.OrthogonalForest
 )
 EstimatorOptions = Annotated[AnyEstimator, Field(discriminator="type"), BeforeValidator(typed)]
 DEFAULT_ESTIMATOR: AnyEstimator = options.Auto()
@@ -104,11 +111,22 @@ def check_support(spec: "ModelSpec") -> None:
 
 
 def _needs(spec: "ModelSpec") -> list[Capability]:
-    return []
+    needs: list[Capability] = ["discrete" if spec.discrete else "continuous"]
+    if len(spec.treatments) > 1:
+        needs.append("several_treatments")
+    if spec.instrument:
+        needs.append("instrument")
+    if len(spec.clusters) > 1:
+        needs.append("two_way_clusters")
+    return needs
 
 
 def _check_options(spec: "ModelSpec") -> None:
     chosen = spec.estimator
+    if getattr(chosen, "quantiles", None) and (spec.instrument or not spec.discrete):
+        raise InputError(
+            "unsupported", "quantiles need a discrete treatment and no instrument. Remove them."
+        )
     no_final_stage = (
         isinstance(chosen, options.SLearner | options.TLearner) and not spec.confounders
     )

@@ -10,6 +10,10 @@ from engine.arrays import Floats, Ints
 MAX_LABELS = 254
 
 
+def is_binary(values: Floats) -> bool:
+    return bool(((values == 0) | (values == 1)).all() and values.any() and not values.all())
+
+
 @dataclass(frozen=True)
 class Sample:
     """Rows with a finite outcome and treatment and a positive weight, after any transform."""
@@ -53,6 +57,14 @@ class Sample:
     @property
     def has_confounders(self) -> bool:
         return self.covariates.shape[1] > self.feature_count
+
+    @property
+    def binary_outcome(self) -> bool:
+        return is_binary(self.outcome)
+
+    @property
+    def binary_instrument(self) -> bool:
+        return self.instrument is not None and is_binary(self.instrument)
 
     @property
     def units(self) -> Ints:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from engine.learners.options import Learners, LearnersWithFinal, Options
+from engine.learners.options import Lasso, Learners, LearnersWithFinal, Options
 
 _MinLeaf = Annotated[
     int | None,
@@ -55,3 +55,22 @@ class CausalForest(CrossFitted):
     type: Literal["causal_forest"] = "causal_forest"
     trees: _Trees = None
     min_leaf: _MinLeaf = None
+
+
+class OrthogonalForest(CrossFitted):
+    type: Literal["orthogonal_forest"] = "orthogonal_forest"
+    learners: Learners = Field(
+        Learners(outcome=Lasso(), treatment=Lasso()),
+        description="For the average effects. The forest fits lassos of its own.",
+    )
+    trees: _Trees = None
+    min_leaf: _MinLeaf = None
+    local: Literal["fit", "query"] = Field(
+        "fit", description="When the local lassos are fitted: once, or for each predicted row."
+    )
+    quantiles: list[Annotated[float, Field(gt=0, lt=1)]] | None = Field(
+        None, min_length=1, max_length=19, description="Effects on these quantiles, for arms."
+    )
+    max_depth: int | None = Field(None, ge=1, le=100)
+    subsample: float | None = Field(None, gt=0, le=1, description="A tree's share of its half.")
+    penalty: float | None = Field(None, gt=0, le=10, description="Left out, it follows the data.")

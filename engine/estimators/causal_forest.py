@@ -1,0 +1,119 @@
+"""The honest causal forest (Athey, Tibshirani and Wager 2019).
+
+τ(x) is the slope of the outcome's residual on the treatments' residuals, or its instrumental
+form, with each row weighted by how often it shares a leaf with x.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from engine.arrays import Array, Bins, Floats, Ints
+from engine.estimators.estimate import Estimate, variance_weighted
+from engine.estimators.options import CausalForest
+from engine.forest.bags import Bag, Grow, assemble, bag_shape, grow_bags, growth, out_of_bag
+from engine.forest.grow import grow_by_influence
+from engine.forest.moments import Moments, mean_moments, slope_moments
+from engine.inference.scores import (
+    constant_effect,
+    effect_scores,
+    has_arm_scores,
+    needs_scores,
+    residual_signal,
+)
+from engine.nuisance import Nuisances
+from engine.run import Run
+
+_TREES = 400
+# A leaf's Gram matrix grows with the square of the arms, and its scores only with their number.
+_MOST_JOINT_ARMS = 6
+# Tuned leaves grow with the rows past this ratio, which bounds the model's size.
+_ROWS_PER_MIN_LEAF = 10_000
+_TUNING_ROWS = 100_000
+_OUT_OF_BAG_TREES = 400
+
+
+def fit(nuisances: Nuisances, options: CausalForest, replicates: int | None, run: Run) -> Estimate:
+    forest = Forest(nuisances)
+    min_leaf = options.min_leaf or forest.tune_leaf(run.stage("choosing the leaf size", 0, 0.2))
+    count, size = bag_shape(options.trees or _TREES, replicates)
+    bags = forest.bags(min_leaf, (count, size), run.stage("growing trees", 0.2, 0.9))
+    rows = np.arange(nuisances.sample.rows)
+    some = bags[: max(20, _OUT_OF_BAG_TREES // size)]
+    return Estimate(
+        assemble(bags, forest.moments),
+        forest.out_of_bag(some, rows, run.stage("predicting out of bag", 0.9, 1)),
+        "little_bags",
+        {"trees": count * size, "bags": count, "min_leaf": min_leaf},
+        variance_weighted(nuisances),
+    )
+
+
+@dataclass
+class Forest:
+    """A sample's moments, and the forests that can be grown on them."""
+
+    nuisances: Nuisances
+
+    @cached_property
+    def moments(self) -> Moments:
+        nuisances, sample = self.nuisances, self.nuisances.sample
+        many_arms = has_arm_scores(nuisances) and sample.effects >= _MOST_JOINT_ARMS
+        if needs_scores(nuisances) or many_arms:
+            return mean_moments(effect_scores(nuisances), sample.weight)
+        instrument = None if sample.instrument is None else nuisances.instrument_residual
+        residuals = nuisances.outcome_residual, nuisances.treatment_residual
+        return slope_moments(*residuals, sample.weight, instrument)
+
+    @cached_property
+    def high(self) -> Bins:
+        """A leaf needs rows on both sides of whatever identifies its effect."""
+        nuisances = self.nuisances
+        sides = nuisances.sample.treatment if has_arm_scores(nuisances) else nuisances.lever
+        return np.ascontiguousarray(sides > 0, np.uint8)
+
+    def grower(self, min_leaf: int) -> Grow:
+        inputs, (values, layout, _), high = self.nuisances.features, self.moments, self.high
+        limits = growth(inputs, min_leaf)
+
+        def grow(rows: Array, seed: int) -> tuple[Ints, Bins]:
+            return grow_by_influence(values, layout, high, inputs.bins, rows, limits, seed)
+
+        return grow
+
+    def bags(self, min_leaf: int, shape: tuple[int, int], run: Run) -> list[Bag]:
+        inputs, units = self.nuisances.features, self.nuisances.units
+        return grow_bags(self.grower(min_leaf), inputs, self.moments.values, units, shape, run)
+
+    def out_of_bag(self, bags: list[Bag], rows: Ints, run: Run) -> Floats:
+        """A row that the bags cannot judge gets the overall effect."""
+        found = out_of_bag(bags, self.nuisances.features, self.moments, rows, run)
+        return np.where(np.isfinite(found), found, constant_effect(self.nuisances))
+
+    def tune_leaf(self, run: Run) -> int:
+        """Shrink the leaves while the out-of-bag loss falls.
+
+        A pilot's few trees add noise that would favour large leaves. The product of the errors of
+        two independent pilots leaves it out, and estimates the loss of a forest without end.
+        """
+        sample, signal = self.nuisances.sample, residual_signal(self.nuisances)
+        rows = np.arange(0, sample.rows, sample.rows // _TUNING_ROWS + 1)
+        target, weight = signal.target[rows], signal.weight[rows]
+        rarest = int(min(self.high.sum(axis=0).min(), (1 - self.high).sum(axis=0).min()))
+        sizes = [max(5, sample.rows // _ROWS_PER_MIN_LEAF)]
+        # A tree is shaped by a quarter of the rows, and should have room for several splits.
+        while 2.5 * sizes[-1] * 24 <= rarest and len(sizes) < 5:
+            sizes.append(round(2.5 * sizes[-1]))
+        if len(sizes) == 1:
+            return max(1, min(sizes[0], rarest // 12))
+        count = 48 if sample.rows < 20_000 else 24 if sample.rows < 250_000 else 16
+        losses: dict[int, float] = {}
+        for size in reversed(sizes):
+            bags = self.bags(size, (count, 2 if sample.rows < 20_000 else 1), run.silent())
+            first, second = (self.out_of_bag(bags[k::2], rows, run.silent()) for k in (0, 1))
+            losses[size] = float(np.sum(weight * (target - first) * (target - second)))
+            run.report(len(losses) / len(sizes))
+            if min(losses, key=losses.__getitem__) > 3 * size:
+                break
+        return min(losses, key=losses.__getitem__)

@@ -1,0 +1,25 @@
+"""The S-learner: one outcome model μ(x, arm), and τ(x) = μ(x, arm) − μ(x, control)."""
+
+import numpy as np
+
+from engine.estimators.estimate import Estimate, replicate
+from engine.estimators.options import SLearner
+from engine.estimators.projection import on_features
+from engine.learners.task import Tuned, combine
+from engine.model.predictors import Fixed, Predictor, Sum, join
+from engine.nuisance import Nuisances
+from engine.run import Run
+
+
+def fit(nuisances: Nuisances, options: SLearner, replicates: int | None, run: Run) -> Estimate:
+    effects = on_features(nuisances, contrasts(nuisances), options.learners.final, run)
+    return replicate(nuisances, effects, replicates, run)
+
+
+def contrasts(nuisances: Nuisances) -> Tuned:
+    control, *arms = np.eye(nuisances.sample.effects + 1)[:, 1:]
+
+    def build(model: Predictor) -> Predictor:
+        return join([Sum.of([Fixed(model, arm), Fixed(model, control)], [1, -1]) for arm in arms])
+
+    return combine(build, nuisances.outcome_model)

@@ -1,0 +1,25 @@
+"""The T-learner: one outcome model per arm, and τ(x) = μ_arm(x) − μ_control(x)."""
+
+from engine.estimators.estimate import Estimate, replicate
+from engine.estimators.options import TLearner
+from engine.estimators.projection import on_features
+from engine.learners.choose import learn
+from engine.learners.task import Tuned, combine
+from engine.model.predictors import Predictor, Sum, join
+from engine.nuisance import Nuisances
+from engine.run import Run
+
+
+def fit(nuisances: Nuisances, options: TLearner, replicates: int | None, run: Run) -> Estimate:
+    def build(control: Predictor, *arms: Predictor) -> Predictor:
+        return Sum.of([join(arms), join([control] * len(arms))], [1, -1])
+
+    contrasts = combine(build, *arm_models(nuisances, run))
+    effects = on_features(nuisances, contrasts, options.learners.final, run)
+    return replicate(nuisances, effects, replicates, run)
+
+
+def arm_models(nuisances: Nuisances, run: Run) -> list[Tuned]:
+    """The outcome's regression on the covariates within each arm, control first."""
+    outcome, learner = nuisances.sample.outcome, nuisances.learners.outcome
+    return [learn(learner, nuisances.task(outcome, rows), run) for rows in nuisances.indicators.T]

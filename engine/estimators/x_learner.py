@@ -1,0 +1,49 @@
+"""The X-learner (Künzel et al. 2019).
+
+Each row's effect is imputed from the other arm's outcome model. The imputed effects are regressed
+on the covariates within each arm, and the two regressions are blended by the propensity.
+"""
+
+from dataclasses import replace
+
+from engine.arrays import Floats
+from engine.estimators.estimate import Estimate, replicate, side_by_side
+from engine.estimators.options import XLearner
+from engine.estimators.projection import Stage, chain, on_features
+from engine.estimators.t_learner import arm_models
+from engine.learners.task import Task, Tuned, combine
+from engine.model.predictors import Blend, Predictor
+from engine.nuisance import Nuisances
+from engine.run import Run
+
+
+def fit(nuisances: Nuisances, options: XLearner, replicates: int | None, run: Run) -> Estimate:
+    final, outcome = options.learners.final, nuisances.sample.outcome
+    control, *others = arm_models(nuisances, run)
+
+    def imputed(arm: int, sign: int) -> Stage:
+        def stage(other_arm: Floats) -> Task:
+            task = nuisances.task(sign * (outcome - other_arm[:, 0]), nuisances.indicators[:, arm])
+            return replace(task, binary=False)
+
+        return stage
+
+    def build(share: Predictor, among_treated: Predictor, among_control: Predictor) -> Predictor:
+        if options.blend == "smaller_arm":
+            return Blend((share, among_control, among_treated))
+        return Blend((share, among_treated, among_control))
+
+    treated_stages = [imputed(arm, 1) for arm in range(1, len(others) + 1)]
+    blended = combine(
+        build,
+        _fitted_once(side_by_side(nuisances.pair_models)),
+        chain(nuisances, control, treated_stages, final, run),
+        side_by_side([chain(nuisances, other, [imputed(0, -1)], final, run) for other in others]),
+    )
+    return replicate(nuisances, on_features(nuisances, blended, final, run), replicates, run)
+
+
+def _fitted_once(shares: Tuned) -> Tuned:
+    """Both regressions estimate the same effect, so the blend's own noise hardly matters."""
+    whole = shares.fit()
+    return Tuned(shares.folds, lambda rows=None, target=None: whole)

@@ -1,0 +1,169 @@
+"""Growing one tree. Forests differ only in the rule that chooses a node's split."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.arrays import Array, Bins, Bools, Floats, Ints
+from engine.forest.moments import solve, workspace
+from engine.forest.split import MAX_ROWS, Search, best_split, new_search
+from engine.kernel import kernel
+from engine.model.inputs import BINS
+from engine.model.trees import MAX_NODES, find_leaves, pack
+
+
+class Growth(NamedTuple):
+    is_label: Bools  # per column of bins
+    tried: int  # columns drawn at each node
+    min_leaf: int
+    max_depth: int
+
+
+def grower(choose: Callable[[Any, Search, Bins, Array], int]) -> Callable[..., Any]:
+    """The grower for a rule. Call it from a module-level kernel, which caches it.
+
+    `choose(rule, search, bins, rows)` is a kernel that returns the column to split these rows on,
+    with `search.right` set, or −1 for a leaf. `rule` is whatever data it needs.
+    """
+
+    @kernel
+    def grow(rule: Any, bins: Bins, rows: Array, growth: Growth, seed: int) -> tuple[Ints, Bins]:
+        """The nodes and sets of a tree on these uint32 rows, which it reorders."""
+        np.random.seed(seed)  # noqa: NPY002 (numba keeps this state per thread)
+        search = new_search(growth.is_label, growth.tried, growth.min_leaf)
+        room = min(MAX_NODES, len(rows) // growth.min_leaf + 3)
+        nodes = np.empty(room, np.int64)
+        sets = np.empty((room // 2 if growth.is_label.any() else 0, BINS // 8), np.uint8)
+        spare = np.empty(len(rows), np.uint32)
+        used, leaves, set_count = 1, 0, 0
+        pending = [(0, 0, len(rows), 0)]
+        while pending:
+            node, start, stop, depth = pending.pop()
+            column = -1
+            if stop - start >= 4 * growth.min_leaf and depth < growth.max_depth and used + 2 < room:
+                _draw_columns(search)
+                column = choose(rule, search, bins, _thinned(rows[start:stop], spare))
+            if column < 0:
+                nodes[node] = pack(0, 0, BINS + leaves, 0)
+                leaves += 1
+                continue
+            if growth.is_label[column]:
+                _store_set(search.right, sets[set_count])
+                nodes[node] = pack(used - node, column, set_count, 1)
+                set_count += 1
+            else:
+                nodes[node] = pack(used - node, column, BINS - 1 - np.int64(search.right.sum()), 0)
+            middle = start + _partition(rows[start:stop], bins, column, search.right, spare)
+            pending.append((used + 1, middle, stop, depth + 1))
+            pending.append((used, start, middle, depth + 1))
+            used += 2
+        return nodes[:used].copy(), sets[:set_count].copy()
+
+    return grow
+
+
+@kernel
+def _draw_columns(search: Search) -> None:
+    """Also when all are tried: their order settles ties between columns."""
+    columns = search.columns
+    for slot in range(search.tried):
+        other = slot + int(np.random.random() * (len(columns) - slot))  # noqa: NPY002
+        columns[slot], columns[other] = columns[other], columns[slot]
+
+
+@kernel
+def _thinned(rows: Array, spare: Array) -> Array:
+    if len(rows) <= MAX_ROWS:
+        return rows
+    for i in range(MAX_ROWS):
+        spare[i] = rows[i * len(rows) // MAX_ROWS]
+    return spare[:MAX_ROWS]
+
+
+@kernel
+def _store_set(right: Bins, bits: Bins) -> None:
+    bits[:] = 0
+    for value in range(BINS):
+        bits[value >> 3] |= right[value] << (value & 7)
+
+
+@kernel
+def _partition(rows: Array, bins: Bins, column: int, right: Bins, spare: Array) -> int:
+    """Move the rows that go left to the front, in order and without a branch; count them."""
+    lefts = rights = np.uint64(0)
+    for i in range(len(rows)):
+        row = rows[i]
+        goes_right = np.uint64(right[bins[row, np.uint64(column)]])
+        rows[lefts] = spare[rights] = row
+        lefts += np.uint64(1) - goes_right
+        rights += goes_right
+    for j in range(rights):
+        rows[lefts + j] = spare[j]
+    return np.int64(lefts)
+
+
+@kernel
+def leaf_means(nodes: Ints, sets: Bins, bins: Bins, rows: Array, values: Array) -> Array:
+    """Each leaf's mean of these rows' values; zeros in a leaf that none of them reaches."""
+    sums = np.zeros((len(nodes) // 2 + 1, values.shape[1]))
+    counts = np.zeros(len(sums))
+    root = np.zeros(1, np.int64)
+    block = np.empty((512, bins.shape[1]), np.uint8)
+    for start in range(0, len(rows), len(block)):
+        some = rows[start : start + len(block)]
+        for i in range(len(some)):
+            source, target = bins[some[i]], block[i]
+            for column in range(len(source)):
+                target[column] = source[column]
+        found = find_leaves(nodes, root, sets, block[: len(some)])
+        for i in range(len(some)):
+            leaf, row = found[0, i], some[i]
+            counts[leaf] += 1
+            for column in range(values.shape[1]):
+                sums[leaf, column] += values[row, column]
+    means = np.empty(sums.shape, np.float32)
+    for leaf in range(len(sums)):
+        for column in range(values.shape[1]):
+            means[leaf, column] = sums[leaf, column] / max(counts[leaf], 1.0)
+    return means
+
+
+@kernel
+def _choose_by_influence(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
+    """The gradient rule: split on each row's influence on the node's effects."""
+    values, layout, high, mean, work, influence = rule
+    for column in range(len(mean)):
+        mean[column] = 0.0
+    for row in rows:
+        for column in range(len(mean)):
+            mean[column] += values[row, column]
+    for column in range(len(mean)):
+        mean[column] /= len(rows)
+    if not solve(mean, layout, work, influence):
+        return -1
+    chosen, gain = -1, 0.0
+    pseudo, is_high = search.pseudo, search.high
+    for effect in range(len(influence)):
+        for i in range(len(rows)):
+            total = 0.0
+            for column in range(len(mean)):
+                total += influence[effect, column] * values[rows[i], column]
+            pseudo[i] = total
+            is_high[i] = high[rows[i], effect]
+        found, gain = best_split(search, bins, rows, gain)
+        chosen = found if found >= 0 else chosen
+    return chosen
+
+
+_grow_by_influence = grower(_choose_by_influence)
+
+
+@kernel
+def grow_by_influence(
+    values: Array, layout: Ints, high: Bins, bins: Bins, rows: Array, growth: Growth, seed: int
+) -> tuple[Ints, Bins]:
+    """A tree for linear moments. `high` is (rows, effects): see `Search`."""
+    influence: Floats = np.empty((high.shape[1], values.shape[1]))
+    rule = (values, layout, high, np.empty(values.shape[1]), workspace(layout), influence)
+    return _grow_by_influence(rule, bins, rows, growth, seed)

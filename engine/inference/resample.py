@@ -1,0 +1,40 @@
+"""Folds and half-samples that keep clusters whole and spread every arm evenly."""
+
+from typing import Self
+
+import numpy as np
+
+from engine.arrays import Bools, Ints
+from engine.sample import Sample
+
+
+class Units:
+    """What is resampled: clusters, or rows. Each has a stratum: the rarest group that it holds."""
+
+    def __init__(self, unit: Ints, group: Ints) -> None:
+        self.of_row = unit
+        self.count = int(unit.max()) + 1
+        rarity = np.argsort(np.argsort(np.bincount(group), kind="stable")).astype(np.uint16)
+        self._stratum = np.full(self.count, len(rarity), np.uint16)
+        np.minimum.at(self._stratum, unit, rarity[group])
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        group = np.zeros(sample.rows, np.int64) if sample.arm is None else sample.arm
+        if sample.instrument is not None and sample.binary_instrument:
+            group = 2 * group + sample.instrument.astype(np.int64)
+        return cls(sample.units, group)
+
+    def ranks(self, random: np.random.Generator) -> Ints:
+        """Per row, its unit's place in a random order that runs stratum by stratum."""
+        shuffled = random.permutation(self.count)
+        place = np.empty(self.count, np.int64)
+        place[shuffled[np.argsort(self._stratum[shuffled], kind="stable")]] = np.arange(self.count)
+        return place[self.of_row]
+
+    def folds(self, count: int, random: np.random.Generator) -> Ints:
+        return self.ranks(random) % min(count, self.count)
+
+    def half(self, random: np.random.Generator) -> Bools:
+        """Estimates on such halves spread as widely as the full sample's standard error."""
+        return self.folds(2, random) == random.integers(2)

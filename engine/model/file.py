@@ -1,0 +1,163 @@
+"""A model as one safetensors file: typed arrays and a JSON manifest. Nothing in it is executed."""
+
+import dataclasses
+import json
+import mmap
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, Field
+
+import engine.forest.predict  # noqa: F401 (its parts can be named by a file)
+from engine.arrays import Array
+from engine.errors import InputError
+from engine.model.inputs import Binning
+from engine.model.model import Model
+from engine.model.parts import PARTS, require
+from engine.spec import ModelSpec
+from engine.table.schema import FeatureSchema
+
+FORMAT_VERSION = 1
+_DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
+
+
+class _Effect(BaseModel):
+    treatment: str
+    quantile: float | None = None
+
+
+class _Warning(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    code: str
+    message: str
+
+
+class _Manifest(BaseModel):
+    """`Model`'s fields, with its parts described in terms of the file's arrays."""
+
+    model_config = ConfigDict(extra="forbid")
+    spec: ModelSpec
+    features: FeatureSchema
+    arms: tuple[str, ...]
+    effects: list[_Effect]
+    binning: dict[str, Any]
+    predictor: dict[str, Any]
+    interval_method: str | None
+    degrees_of_freedom: float | None = Field(gt=0)
+    bounds: tuple[float, float] | None
+    max_rows: int | None = Field(gt=0)
+    average_effects: list[dict[str, Any]]
+    diagnostics: dict[str, Any]
+    details: dict[str, Any]
+    warnings: list[_Warning]
+
+
+def save(model: Model, path: Path | str) -> None:
+    arrays: dict[str, Array] = {}
+    fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    fields["features"] = fields.pop("schema")
+    fields["spec"] = model.spec.model_dump(include=set(ModelSpec.model_fields))
+    fields |= {name: _describe(fields[name], arrays) for name in ("binning", "predictor")}
+    manifest = _Manifest(**fields).model_dump_json()
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        "manifest": manifest,
+        "checksum": _checksum(manifest, arrays),
+    }
+    safetensors.numpy.save_file(arrays, path, metadata)
+
+
+def load(path: Path | str) -> Model:
+    """The arrays stay mapped from the file, so processes that serve one model share them."""
+    try:
+        metadata, arrays = _map(path)
+        if int(metadata["format_version"]) != FORMAT_VERSION:
+            raise InputError(
+                "model_format",
+                f"The model file has format {metadata['format_version']}, and this release reads "
+                f"format {FORMAT_VERSION}. Upgrade cate-service.",
+            )
+        require(metadata["checksum"] == _checksum(metadata["manifest"], arrays), "a bad checksum")
+        return _model(_Manifest.model_validate_json(metadata["manifest"]), arrays)
+    except (
+        safetensors.SafetensorError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        message = f"This is not a sound model file ({str(error)[:200]}). Export the model again."
+        raise InputError("bad_model_file", message) from error
+
+
+def _map(path: Path | str) -> tuple[dict[str, str], dict[str, Array]]:
+    # The library checks the header and the offsets, but its arrays are copies.
+    with safetensors.safe_open(path, "numpy"), open(path, "rb") as file:
+        # Copy-on-write, because numba would compile every kernel again for read-only arrays.
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    start = 8 + int.from_bytes(memory[:8], "little")
+    header = json.loads(memory[8:start])
+    metadata = header.pop("__metadata__")
+    data = np.frombuffer(memory, np.uint8)[start:]
+    arrays = {
+        name: data[slice(*entry["data_offsets"])]
+        .view(_DTYPES[entry["dtype"]])
+        .reshape(entry["shape"])
+        for name, entry in header.items()
+    }
+    require(all(array.flags.aligned for array in arrays.values()), "a misaligned array")
+    return metadata, arrays
+
+
+def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
+    fields = dict(manifest)
+    fields["schema"] = fields.pop("features")
+    fields |= {name: _build(fields[name], arrays) for name in ("binning", "predictor")}
+    fields["effects"] = [effect.model_dump(exclude_none=True) for effect in manifest.effects]
+    fields["warnings"] = [warning.model_dump() for warning in manifest.warnings]
+    model = Model(**fields)
+    require(isinstance(model.binning, Binning), "the binning is missing")
+    widths = model.binning.check()
+    require(widths.values == len(model.schema.names), "the features do not match")
+    model.predictor.check(widths)
+    require(model.predictor.effects == len(model.effects), "the effects do not match")
+    return model
+
+
+def _checksum(manifest: str, arrays: dict[str, Array]) -> str:
+    value = zlib.crc32(manifest.encode())
+    for name, array in sorted(arrays.items()):
+        value = zlib.crc32(f"{name}{array.dtype.str}{array.shape}".encode(), value)
+        value = zlib.crc32(array.reshape(-1).view(np.uint8).data, value)
+    return f"{value:08x}"
+
+
+def _describe(value: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(value, np.ndarray):
+        name = str(len(arrays))
+        arrays[name] = np.ascontiguousarray(value)
+        return {"array": name}
+    if isinstance(value, tuple):
+        return [_describe(item, arrays) for item in value]
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        fields = {name: _describe(getattr(value, name), arrays) for name in names}
+        return {"part": type(value).__name__, **fields}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _build(value: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(value, list):
+        return tuple(_build(item, arrays) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "part" not in value:
+        return arrays[value["array"]]
+    fields = {name: _build(item, arrays) for name, item in value.items() if name != "part"}
+    return PARTS[value["part"]](**fields)

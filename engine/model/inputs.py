@@ -1,0 +1,124 @@
+"""Covariates as numbers and as one-byte bins, made once and shared by every learner and tree."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from engine.arrays import Bins, Bools, Floats, Ints
+from engine.kernel import kernel
+from engine.model.parts import expect, expect_within, part
+
+BINS = 256
+_EDGES = BINS - 3  # values take bins 1 to 254; 0 and 255 are for gaps
+_ROWS_FOR_EDGES = 100_000
+
+
+class Widths(NamedTuple):
+    """How many columns of values and of bins a predictor may read."""
+
+    values: int
+    bins: int
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    values: Floats
+    bins: Bins
+    labels: Ints  # per column of values: its number of labels, or 0
+    source: Ints  # per column of bins: its column of values
+    # What learners derive from these rows and want to share between fits.
+    shared: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return len(self.values)
+
+    @property
+    def label_bins(self) -> Bools:
+        return self.labels[self.source] > 0
+
+    def take(self, rows: Ints | slice) -> "Inputs":
+        return Inputs(self.values[rows], self.bins[rows], self.labels, self.source)
+
+    def extended(self, indicators: Floats) -> "Inputs":
+        """With 0/1 columns added on the right."""
+        added = np.broadcast_to(indicators, (self.rows, indicators.shape[-1]))
+        first = len(self.labels)
+        return Inputs(
+            np.concatenate([self.values, added], axis=1),
+            np.concatenate([self.bins, added.astype(np.uint8) + 1], axis=1),
+            np.concatenate([self.labels, np.zeros(added.shape[1], np.int64)]),
+            np.concatenate([self.source, np.arange(first, first + added.shape[1])]),
+        )
+
+
+@part
+class Binning:
+    """A number with gaps is binned twice, with the gaps lowest and highest.
+
+    A split then sends them either way by its choice of column, and trees need no rule for gaps.
+    """
+
+    edges: Floats  # (values, BINS), ascending and padded with infinity
+    labels: Ints
+    source: Ints
+    gap: Bins  # per column of bins: the bin of a missing value
+
+    @classmethod
+    def fit(cls, values: Floats, labels: Ints) -> Self:
+        edges = np.full((len(labels), BINS), np.inf)
+        columns = []
+        for index, count in enumerate(labels):
+            found = np.arange(count - 1) + 0.5 if count else _edges(values[:, index])
+            edges[index, : len(found)] = found
+            columns.append((index, 0))
+            if not count and np.isnan(values[:, index]).any():
+                columns.append((index, BINS - 1))
+        source, gap = np.array(columns, np.int64).reshape(-1, 2).T
+        return cls(edges, labels.astype(np.int64), source.copy(), gap.astype(np.uint8))
+
+    def __call__(self, values: Floats) -> Inputs:
+        values = np.require(values, np.float64, "CW")
+        if values.shape[1:] != self.labels.shape:
+            raise ValueError(f"Expected (rows, {len(self.labels)}) values, not {values.shape}.")
+        # A walk reads one bin even at a leaf, so there is always a column.
+        bins = np.zeros((len(values), max(1, len(self.source))), np.uint8)
+        _assign(values, self.edges, self.source, self.gap, bins)
+        return Inputs(values, bins, self.labels, self.source)
+
+    def check(self) -> Widths:
+        expect(self.labels, np.int64, None)
+        expect(self.edges, np.float64, len(self.labels), BINS)
+        expect(self.source, np.int64, None)
+        expect(self.gap, np.uint8, len(self.source))
+        expect_within(self.source, 0, len(self.labels))
+        return Widths(len(self.labels), max(1, len(self.source)))
+
+
+def _edges(column: Floats) -> Floats:
+    """Midpoints between distinct values: all of them, or those nearest to evenly spaced ranks."""
+    if len(column) > _ROWS_FOR_EDGES:
+        drawn = column[np.random.default_rng(0).integers(len(column), size=_ROWS_FOR_EDGES)]
+        column = np.append(drawn, [np.fmin.reduce(column), np.fmax.reduce(column)])
+    distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    middles = distinct[:-1] / 2 + distinct[1:] / 2
+    if len(middles) > _EDGES:
+        # A value that fills several bins would waste them, so its count is capped.
+        ranks = np.minimum(counts, counts.sum() // _EDGES).cumsum()
+        places = np.searchsorted(ranks, np.arange(1, _EDGES + 1) * ranks[-1] / (_EDGES + 1))
+        middles = middles[np.unique(places.clip(max=len(middles) - 1))]
+    # Repeats spread a few values over the byte, so that they stay apart when bins are merged.
+    return np.repeat(middles, _EDGES // max(1, len(middles)))
+
+
+@kernel
+def _assign(values: Floats, edges: Floats, source: Ints, gap: Bins, bins: Bins) -> None:
+    for row in range(len(values)):
+        for column in range(len(source)):
+            origin = np.uint64(source[column])
+            value = values[row, origin]
+            below = 0
+            for power in range(7, -1, -1):
+                below += int(edges[origin, below + (1 << power) - 1] < value) << power
+            bins[row, column] = gap[column] if np.isnan(value) else below + 1

@@ -1,0 +1,118 @@
+"""A fitted model: all that serving needs, and nothing of the training rows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.arrays import Floats
+from engine.errors import InputError, Notice, notice
+from engine.inference.sandwich import critical_value
+from engine.model.effects import Effects
+from engine.model.inputs import Binning
+from engine.run import Run
+from engine.spec import ModelSpec
+from engine.table.schema import FeatureSchema
+
+_BLOCK = 1024
+_ROWS_NAMED = 20
+# Warnings of the fit that change what every prediction means.
+_REPEATED = ("variance_weighted", "weak_instrument", "poor_overlap")
+
+
+class Prediction(NamedTuple):
+    """Arrays are (effects, rows), with NaN where the data cannot identify an effect."""
+
+    estimate: Floats
+    std_error: Floats | None
+    lower: Floats | None
+    upper: Floats | None
+    warnings: list[Notice]
+
+
+@dataclass(frozen=True)
+class Model:
+    spec: ModelSpec
+    schema: FeatureSchema
+    arms: tuple[str, ...]
+    effects: list[dict[str, Any]]
+    binning: Binning
+    predictor: Effects
+    # None when intervals were turned off.
+    interval_method: str | None
+    # Of the t distribution behind the intervals; None for the normal.
+    degrees_of_freedom: float | None = None
+    # The least and the greatest effect that the outcome allows.
+    bounds: tuple[float, float] | None = None
+    max_rows: int | None = None
+    average_effects: list[dict[str, Any]] = field(default_factory=list)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[Notice] = field(default_factory=list)
+
+    @cached_property
+    def row_cost(self) -> float:
+        """Rough microseconds per predicted row."""
+        return 0.1 + self.predictor.cost
+
+    @cached_property
+    def _standing_warnings(self) -> list[Notice]:
+        return [warning for warning in self.warnings if warning["code"] in _REPEATED]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "spec": self.spec.model_dump(mode="json"),
+            "schema": self.schema.model_dump(mode="json"),
+            "arms": list(self.arms),
+            "effects": self.effects,
+            "interval_method": self.interval_method,
+            "average_effects": self.average_effects,
+            "diagnostics": self.diagnostics,
+            "details": self.details,
+            "warnings": self.warnings,
+        }
+
+    def predict(
+        self, features: Floats, level: float = 0.95, intervals: bool = True, threads: int = 1
+    ) -> Prediction:
+        """The effects for (rows, features) encoded by `schema`."""
+        if not 0 < level < 1:
+            raise InputError("bad_level", f"level must lie between 0 and 1, not {level}.")
+        intervals = intervals and self.interval_method is not None
+
+        def block(start: int) -> Floats:
+            return self._block(features[start : start + _BLOCK], level, intervals)
+
+        if len(features) <= _BLOCK:
+            found = block(0)
+        else:
+            found = np.concatenate(
+                Run(threads=threads).map(block, range(0, len(features), _BLOCK)), 2
+            )
+        warnings = list(self._standing_warnings)
+        if not np.isfinite(found).all():
+            unknown = ~np.isfinite(found).all(axis=0)
+            found[:, unknown] = np.nan
+            rows = np.flatnonzero(unknown.any(axis=0))
+            message = f"The training data cannot identify the effect for {len(rows)} of the rows."
+            named = rows[:_ROWS_NAMED].tolist()
+            warnings.append(notice("unidentified", message, rows=named, count=len(rows)))
+        if intervals:
+            return Prediction(found[0], found[1], found[2], found[3], warnings)
+        return Prediction(found[0], None, None, None, warnings)
+
+    def _block(self, features: Floats, level: float, intervals: bool) -> Floats:
+        """(estimate, standard error, lower, upper) × effects × rows; the first alone if asked."""
+        estimate, variance = self.predictor.estimate(self.binning(features), intervals)
+        found = np.empty((4 if intervals else 1, *estimate.T.shape))
+        found[0] = estimate.T
+        if intervals:
+            np.sqrt(variance.T, out=found[1])
+            reach = found[1] * critical_value(level, self.degrees_of_freedom or np.inf)
+            np.subtract(found[0], reach, out=found[2])
+            np.add(found[0], reach, out=found[3])
+        if self.bounds:
+            for values in (found[:1], found[2:]):
+                values.clip(*self.bounds, out=values)
+        return found

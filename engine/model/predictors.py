@@ -1,0 +1,316 @@
+"""Functions from inputs to (rows, outputs): a few primitives, and the ways to combine them.
+
+No sum here depends on how many rows come together, so one row equals the batch to the last bit.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import scipy.linalg
+from scipy.special import expit
+
+from engine.arrays import Bins, Floats, Ints
+from engine.kernel import kernel
+from engine.model.inputs import Inputs, Widths
+from engine.model.parts import expect, expect_within, part, require
+from engine.model.terms import Terms
+from engine.model.trees import Trees, find_leaves
+
+_BLOCK = 256
+
+
+class Predictor(Protocol):
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def cost(self) -> float:
+        """Rough microseconds per row."""
+
+    def __call__(self, inputs: Inputs) -> Floats: ...
+
+    def check(self, widths: Widths) -> None: ...
+
+
+@part
+class TreeSum:
+    """Each tree adds its leaf's value to one output."""
+
+    trees: Trees
+    values: Floats  # per leaf
+    output: Ints  # per tree
+    bias: Floats  # per output
+
+    @property
+    def outputs(self) -> int:
+        return len(self.bias)
+
+    @property
+    def cost(self) -> float:
+        return 0.01 * len(self.output)
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        shape = self.trees
+        return _sum_leaves(
+            shape.nodes, shape.roots, shape.sets, inputs.bins, self.values, self.output, self.bias
+        )
+
+    def check(self, widths: Widths) -> None:
+        require(isinstance(self.trees, Trees), "trees are missing")
+        self.trees.check(widths)
+        expect(self.values, np.float64, self.trees.leaves)
+        expect(self.output, np.int64, len(self.trees.roots))
+        expect(self.bias, np.float64, None)
+        expect_within(self.output, 0, self.outputs)
+
+
+@part
+class Affine:
+    """Coefficients on another predictor's outputs: a basis, or a layer of a network."""
+
+    inner: Predictor
+    weights: Floats  # (inner outputs, outputs)
+    bias: Floats
+
+    @staticmethod
+    def of(inner: Predictor, weights: Floats, bias: Floats | float = 0.0) -> "Affine":
+        """From a matrix of weights, or a vector for one output."""
+        matrix = np.array(weights[:, None] if weights.ndim == 1 else weights, float, order="C")
+        return Affine(inner, matrix, bias + np.zeros(matrix.shape[1]))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.bias)
+
+    @property
+    def cost(self) -> float:
+        return self.inner.cost + 0.0003 * self.weights.size
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return _multiply(self.inner(inputs), self.weights, self.bias)
+
+    def check(self, widths: Widths) -> None:
+        self.inner.check(widths)
+        expect(self.bias, np.float64, None)
+        expect(self.weights, np.float64, self.inner.outputs, self.outputs)
+
+
+_LINKS: dict[str, Any] = {
+    "logistic": expit,
+    "rectifier": lambda values: np.maximum(values, 0),
+    "cosine": np.cos,
+}
+
+
+@part
+class Link:
+    inner: Predictor
+    function: str
+
+    @property
+    def outputs(self) -> int:
+        return self.inner.outputs
+
+    @property
+    def cost(self) -> float:
+        return self.inner.cost + 0.01 * self.outputs
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return _LINKS[self.function](self.inner(inputs))
+
+    def check(self, widths: Widths) -> None:
+        self.inner.check(widths)
+        require(self.function in _LINKS, "an unknown link")
+
+
+@part
+class Fixed:
+    """A predictor whose last, 0/1 columns are held at given values."""
+
+    inner: Predictor
+    indicators: Floats
+
+    @property
+    def outputs(self) -> int:
+        return self.inner.outputs
+
+    @property
+    def cost(self) -> float:
+        return self.inner.cost
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return self.inner(inputs.extended(self.indicators))
+
+    def check(self, widths: Widths) -> None:
+        expect(self.indicators, np.float64, None)
+        added = len(self.indicators)
+        self.inner.check(Widths(widths.values + added, widths.bins + added))
+
+
+@part
+class Sum:
+    parts: tuple[Predictor, ...]
+    weights: Floats  # (parts, outputs)
+
+    @staticmethod
+    def of(parts: Sequence[Predictor], weights: Sequence[float] | Floats) -> "Sum":
+        """With one weight for each part."""
+        return Sum(tuple(parts), np.outer(weights, np.ones(parts[0].outputs)))
+
+    @property
+    def outputs(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def cost(self) -> float:
+        return sum(each.cost for each in self.parts)
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        total = self.parts[0](inputs) * self.weights[0]
+        for index in range(1, len(self.parts)):
+            total += self.parts[index](inputs) * self.weights[index]
+        return total
+
+    def check(self, widths: Widths) -> None:
+        expect(self.weights, np.float64, len(self.parts), None)
+        _check_alike(self.parts, widths, self.outputs)
+
+
+@part
+class Blend:
+    """Of the parts (share, first, second): share × first + (1 − share) × second."""
+
+    parts: tuple[Predictor, ...]
+
+    @property
+    def outputs(self) -> int:
+        return self.parts[0].outputs
+
+    @property
+    def cost(self) -> float:
+        return sum(each.cost for each in self.parts)
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        share, first, second = (each(inputs) for each in self.parts)
+        return second + share * (first - second)
+
+    def check(self, widths: Widths) -> None:
+        require(len(self.parts) == 3, "a blend needs three parts")
+        _check_alike(self.parts, widths, self.outputs)
+
+
+@part
+class Columns:
+    """The parts' outputs side by side."""
+
+    parts: tuple[Predictor, ...]
+
+    @property
+    def outputs(self) -> int:
+        return sum(each.outputs for each in self.parts)
+
+    @property
+    def cost(self) -> float:
+        return sum(each.cost for each in self.parts)
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return np.concatenate([each(inputs) for each in self.parts], axis=1)
+
+    def check(self, widths: Widths) -> None:
+        require(self.parts, "no columns")
+        for each in self.parts:
+            each.check(widths)
+
+
+def _check_alike(parts: Sequence[Predictor], widths: Widths, outputs: int) -> None:
+    require(parts, "nothing to combine")
+    for each in parts:
+        each.check(widths)
+        require(each.outputs == outputs, "parts differ in width")
+
+
+def constant(values: Floats, columns: int) -> Affine:
+    """The same outputs for every row of inputs that have this many columns of values."""
+    return Affine.of(Terms.of([], np.ones((4, columns))), np.empty((0, len(values))), values)
+
+
+def join(parts: Sequence[Any]) -> Predictor:
+    """The parts' outputs side by side.
+
+    Parts of one shape, such as replicates, merge into one part with more outputs, so that a
+    prediction costs the same few calls however many there are.
+    """
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if any(type(each) is not type(first) for each in parts):
+        return Columns(tuple(parts))
+    if isinstance(first, TreeSum):
+        starts = np.cumsum([0] + [each.outputs for each in parts[:-1]])
+        return TreeSum(
+            Trees.join([each.trees for each in parts]),
+            np.concatenate([each.values for each in parts]),
+            np.concatenate([each.output + at for each, at in zip(parts, starts, strict=True)]),
+            np.concatenate([each.bias for each in parts]),
+        )
+    if isinstance(first, Affine):
+        inners, weights = [each.inner for each in parts], [each.weights for each in parts]
+        bias = np.concatenate([each.bias for each in parts])
+        if all(inner is first.inner for inner in inners):
+            return Affine(first.inner, np.hstack(weights), bias)
+        if not isinstance(first.inner, Terms):
+            return Affine(join(inners), scipy.linalg.block_diag(*weights), bias)
+    if isinstance(first, Link) and all(each.function == first.function for each in parts):
+        return Link(join([each.inner for each in parts]), first.function)
+    if isinstance(first, Fixed) and all(
+        np.array_equal(p.indicators, first.indicators) for p in parts
+    ):
+        return Fixed(join([each.inner for each in parts]), first.indicators)
+    if isinstance(first, Sum | Blend) and len({len(each.parts) for each in parts}) == 1:
+        merged = tuple(join(alike) for alike in zip(*(each.parts for each in parts), strict=True))
+        if isinstance(first, Blend):
+            return Blend(merged)
+        return Sum(merged, np.hstack([each.weights for each in parts]))
+    return Columns(tuple(parts))
+
+
+@kernel
+def _sum_leaves(
+    nodes: Ints, roots: Ints, sets: Bins, bins: Bins, values: Floats, output: Ints, bias: Floats
+) -> Floats:
+    out = np.empty((len(bins), len(bias)))
+    for row in range(len(bins)):
+        for index in range(len(bias)):
+            out[row, index] = bias[index]
+    for start in range(0, len(bins), _BLOCK):
+        for first in range(0, len(roots), _BLOCK):
+            found = find_leaves(
+                nodes, roots[first : first + _BLOCK], sets, bins[start : start + _BLOCK]
+            )
+            for tree in range(len(found)):
+                target = np.uint64(output[first + tree])
+                for row in range(found.shape[1]):
+                    out[np.uint64(start + row), target] += values[found[tree, row]]
+    return out
+
+
+@kernel
+def _multiply(left: Floats, weights: Floats, bias: Floats) -> Floats:
+    """left @ weights + bias. BLAS would round a single row differently from a batch."""
+    out = np.empty((len(left), len(bias)))
+    for row in range(len(left)):
+        if len(bias) == 1:
+            total = bias[0]
+            for inner in range(len(weights)):
+                total += left[row, inner] * weights[inner, 0]
+            out[row, 0] = total
+            continue
+        for index in range(len(bias)):
+            out[row, index] = bias[index]
+        for inner in range(len(weights)):
+            value = left[row, inner]
+            if value != 0:
+                for index in range(len(bias)):
+                    out[row, index] += value * weights[inner, index]
+    return out

@@ -1,0 +1,91 @@
+"""A basis: terms that are products of simple functions of single columns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.arrays import Floats, Ints
+from engine.kernel import kernel
+from engine.model.inputs import Inputs, Widths
+from engine.model.parts import expect, expect_within, part
+
+# What a factor takes of its column. LINE and the bends are in standard deviations from the mean,
+# where a missing value is 0.
+ONE, LINE, ABOVE, BELOW, EQUALS, MISSING = range(6)
+
+
+class Factor(NamedTuple):
+    column: int
+    kind: int
+    knot: float = 0.0  # a bend's place, or a label's code
+
+
+Term = tuple[Factor, ...]
+
+
+@part
+class Terms:
+    column: Ints  # (terms, factors)
+    kind: Ints
+    knot: Floats
+    # (4, columns): mean, standard deviation, and the range that values are kept within.
+    scaling: Floats
+
+    @staticmethod
+    def of(terms: Sequence[Term], scaling: Floats) -> "Terms":
+        table = np.zeros((3, len(terms), max(map(len, terms), default=0)))
+        for index, term in enumerate(terms):
+            table[:, index, : len(term)] = np.reshape(term, (-1, 3)).T
+        return Terms(table[0].astype(np.int64), table[1].astype(np.int64), table[2], scaling)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.column)
+
+    @property
+    def cost(self) -> float:
+        return 0.002 * self.column.size
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return _expand(inputs.values, self.column, self.kind, self.knot, self.scaling)
+
+    def check(self, widths: Widths) -> None:
+        expect(self.column, np.int64, None, None)
+        expect(self.kind, np.int64, *self.column.shape)
+        expect(self.knot, np.float64, *self.column.shape)
+        expect(self.scaling, np.float64, 4, widths.values)
+        expect_within(self.column, 0, widths.values)
+        expect_within(self.kind, ONE, MISSING + 1)
+
+
+@kernel
+def _expand(values: Floats, column: Ints, kind: Ints, knot: Floats, scaling: Floats) -> Floats:
+    rows, width = values.shape
+    out = np.empty((rows, len(column)))
+    standard = np.empty(width)
+    for row in range(rows):
+        for j in range(width):
+            value = min(max(values[row, j], scaling[2, j]), scaling[3, j])
+            standard[j] = (
+                0.0 if np.isnan(values[row, j]) else (value - scaling[0, j]) / scaling[1, j]
+            )
+        for term in range(len(column)):
+            product = 1.0
+            for factor in range(column.shape[1]):
+                how, place = kind[term, factor], knot[term, factor]
+                origin = np.uint64(column[term, factor])
+                if how == ONE:
+                    break
+                if how == LINE:
+                    product *= standard[origin]
+                elif how == ABOVE:
+                    product *= max(standard[origin] - place, 0.0)
+                elif how == BELOW:
+                    product *= max(place - standard[origin], 0.0)
+                elif how == EQUALS:
+                    product *= values[row, origin] == place
+                else:
+                    product *= np.isnan(values[row, origin])
+            out[row, term] = product
+    return out

@@ -1,0 +1,20 @@
+"""Compiling or loading the serving kernels before the first request needs them."""
+
+import numpy as np
+
+from engine.forest.predict import MomentForest
+from engine.model.effects import Replicated
+from engine.model.inputs import BINS, Binning
+from engine.model.predictors import TreeSum, constant
+from engine.model.trees import Trees, pack
+
+
+def warm_up() -> None:
+    row = np.zeros((1, 1))
+    inputs = Binning.fit(row, np.zeros(1, np.int64))(row)
+    first, no_sets = np.zeros(1, np.int64), np.empty((0, BINS // 8), np.uint8)
+    leaf = Trees(np.array([pack(0, 0, BINS, 0)]), first, no_sets, 1)
+    ones = np.ones(1)
+    Replicated(TreeSum(leaf, ones, first, ones), constant(np.ones(2), 1)).estimate(inputs, True)
+    forest = MomentForest(leaf, np.ones((1, 1), np.float32), np.zeros((1, 2), np.int64), ones, 1)
+    forest.estimate(inputs, False)
