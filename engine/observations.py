@@ -34,10 +34,12 @@ def usable_rows(frame: pl.DataFrame, spec: ModelSpec) -> tuple[Ints, list[Notice
     """The rows with every required value and a positive weight."""
     keep = np.ones(frame.height, bool)
     gaps = {}
+    labels = [*spec.clusters, spec.instrument, spec.treatments[0].column if spec.discrete else None]
+    numbers = set(spec.required_columns()).difference(labels)
     for name in spec.required_columns():
         if name not in frame.columns:
             raise unknown_column(name, frame.columns)
-        lacking = _lacking(tidy(frame[name]))
+        lacking = _lacking(pl.Series(as_numbers(frame[name])) if name in numbers else frame[name])
         if count := int(lacking.sum()):
             if spec.missing == "error":
                 raise missing_values(name, count)
@@ -134,6 +136,7 @@ def read_arms(column: pl.Series, arms: tuple[str, ...]) -> Ints:
 
 
 def _lacking(column: pl.Series) -> Bools:
+    column = tidy(column)
     if column.dtype == pl.Float64:
         return (column.abs() > LARGEST).fill_null(True).to_numpy()
     if column.dtype == pl.String:

@@ -42,7 +42,7 @@ def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> 
             "One instrument identifies one effect: use two arms or one continuous treatment.",
         )
     features = list(dict.fromkeys(spec.features))
-    found = {name: columns[name].spelling for name in spec.covariates}
+    found = {name: columns[name].spelling or spec.spellings.get(name) for name in spec.covariates}
     resolved = spec.model_copy(
         update={
             "treatment": treatments if several else first,
@@ -50,7 +50,7 @@ def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> 
             "confounders": spec.covariates[len(features) :],
             "propensity": _propensity(spec, arms, columns),
             "estimand": _estimand(spec, bool(arms)),
-            "spellings": {name: way for name, way in found.items() if way} | spec.spellings,
+            "spellings": {name: way for name, way in found.items() if way},
         }
     )
     check_support(resolved)

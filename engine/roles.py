@@ -35,12 +35,9 @@ def check_roles(spec: ModelSpec) -> None:
         taken[name] = role
     if len(set(spec.clusters)) < len(spec.clusters):
         raise _refuse("conflicting_roles", spec.clusters[0], "is listed twice as a cluster.")
-    covariates = set(spec.covariates)
-    for field, names in (("categorical", spec.categorical), ("spellings", list(spec.spellings))):
-        for name in names:
-            if name not in covariates:
-                problem = f"is in `{field}`, but is neither a feature nor a confounder."
-                raise _refuse("unused_column", name, problem)
+    for name in sorted(set(spec.categorical).difference(spec.covariates)):
+        problem = "is in `categorical`, but is neither a feature nor a confounder."
+        raise _refuse("unused_column", name, problem)
 
 
 def check_columns(spec: ModelSpec, columns: Mapping[str, ColumnSummary], rows: int) -> None:

@@ -39,7 +39,8 @@ def tidy(column: pl.Series) -> pl.Series:
     raise InputError(
         "unsupported_column",
         f"Column {quoted(column.name)} holds {dtype.base_type()} values. A column must hold "
-        "numbers, booleans, dates or text: flatten it or leave it out.",
+        "numbers, booleans, dates or text: flatten it, or upload with `skip_columns` to leave "
+        "it out.",
         column=column.name,
     )
 
@@ -82,7 +83,11 @@ def _read_text(column: pl.Series, wanted: ColumnType, spelling: Spelling) -> pl.
     if wanted == "date":
         values = _settle(text, read_dates(text), spelling.date_order, "as 2024-01-31")
     else:
-        values = _settle(text, read_numbers(text), spelling.decimal, "as a plain number")
+        readings = read_numbers(text)
+        if spelling.decimal is None:
+            # As in a file that shows no decimal comma, 1.234 is what it seems.
+            readings = readings.with_columns(comma=pl.when(text.str.contains(",")).then("comma"))
+        values = _settle(text, readings, spelling.decimal, "as a plain number")
         values = (
             values.fill_null(read_booleans(text).cast(pl.Float64))
             if wanted == "boolean"
@@ -94,11 +99,14 @@ def _read_text(column: pl.Series, wanted: ColumnType, spelling: Spelling) -> pl.
     return values
 
 
-def _settle(text: pl.Series, readings: pl.DataFrame, known: str | None, remedy: str) -> pl.Series:
-    """The known reading of each value, or else the only one that it has."""
+def prefer(readings: pl.DataFrame, known: str | None) -> pl.Series:
+    """Of two readings, the known one (by default the first), or else the only one there is."""
     first, second = readings.get_columns()
-    if known == second.name:
-        first, second = second, first
+    return second.fill_null(first) if known == second.name else first.fill_null(second)
+
+
+def _settle(text: pl.Series, readings: pl.DataFrame, known: str | None, remedy: str) -> pl.Series:
+    first, second = readings.get_columns()
     row = None if known else (first != second).arg_true().first()
     if isinstance(row, int):
         raise InputError(
@@ -108,4 +116,4 @@ def _settle(text: pl.Series, readings: pl.DataFrame, known: str | None, remedy: 
             column=text.name,
             row=row,
         )
-    return first.fill_null(second)
+    return prefer(readings, known)

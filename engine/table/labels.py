@@ -1,5 +1,6 @@
 """Labels: their text, and which spellings are the same label."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from datetime import datetime, time
 
@@ -9,7 +10,7 @@ import polars as pl
 from engine.arrays import Ints
 from engine.errors import Notice, notice
 from engine.table.columns import tidy
-from engine.table.spelling import BOOLEANS
+from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS
 from engine.table.wording import listed, quoted
 
 
@@ -25,8 +26,8 @@ def label_text(value: object) -> str:
 
 
 def label_key(label: str) -> str:
-    """Labels with the same key differ only in case or spaces."""
-    return " ".join(label.casefold().split())
+    """Labels with the same key differ only in case, spaces or how accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 def label_positions(labels: Iterable[str]) -> dict[str, int]:
@@ -46,7 +47,8 @@ def find_label(value: object, labels: list[str] | tuple[str, ...]) -> int | None
     if key in positions:
         return positions[key]
     if set(labels) <= {"true", "false"}:
-        return positions.get({"0": "false", "1": "true"}.get(key, ""))
+        meaning = (BOOLEAN_LETTERS | {"0": False, "1": True}).get(key)
+        return positions.get(label_text(meaning))
     if key in BOOLEANS:
         return positions.get(str(int(BOOLEANS[key])))
     try:

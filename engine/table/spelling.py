@@ -67,6 +67,11 @@ def read_numbers(text: pl.Series) -> pl.DataFrame:
     )
 
 
+def read_units(text: pl.Series) -> pl.Series:
+    """Each number's currency or percent sign, and "" where it has none."""
+    return text.str.extract(rf"({_CURRENCY}|%)").fill_null("")
+
+
 def _number(mark: str, group: str) -> pl.Expr:
     thousands = rf"[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:[ ']\d{{3}})+)"
     lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if group == "," else ""

@@ -1,33 +1,206 @@
-"""Turn an uploaded file into clean Parquet."""
+"""Turn an uploaded file into clean Parquet, in memory that does not grow with the file.
 
+The types are guessed from the first batch and the file is converted as it is read. If the whole
+file then says otherwise, as with a first decimal far down, it is converted once more.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
-from pydantic import BaseModel
+import pyarrow as pa
+import pyarrow.parquet
 
-from engine.errors import InputError
+from engine.errors import Notice, notice
 from engine.limits import Limits
-from engine.table.summary import TableSummary, summarize
+from engine.table.cells import Cells, read_cells
+from engine.table.columns import tidy
+from engine.table.evidence import Evidence
+from engine.table.files.formats import open_source
+from engine.table.files.source import Source, check_size, no_rows
+from engine.table.grid import Batch, counts_rows, without_empty_rows, without_totals
+from engine.table.inference import decide
+from engine.table.options import ReadOptions
+from engine.table.reading import Reading
+from engine.table.summary import ColumnSummary, TableSummary, summarize_column
+from engine.table.wording import listed, quoted, unknown_column
 
+__all__ = ["ReadOptions", "convert"]
 
-class ReadOptions(BaseModel):
-    header: bool | None = None
+_MOST_WARNINGS = 100
+_FORMAT_OPTIONS = (
+    *("encoding", "separator", "quotes", "ragged", "sheet"),
+    *("header", "skip_rows", "header_rows", "keep_totals"),
+)
 
 
 def convert(
     source: Path, target: Path, options: ReadOptions, limits: Limits | None = None
 ) -> TableSummary:
-    try:
-        if source.read_bytes()[:4] == b"PAR1":
-            frame = pl.read_parquet(source)
+    """Read any supported file and write `target`, or raise InputError and write nothing."""
+    with TemporaryDirectory(dir=target.parent) as folder:
+        scratch = Path(folder)
+        table = open_source(source, scratch, options, limits)
+        conversion = _Conversion(table, options, limits)
+        summary = conversion.run(scratch / "table")
+        (scratch / "table").replace(target)
+    warnings = table.notices + summary.warnings + _unused_options(table, options)
+    if (more := len(warnings) - _MOST_WARNINGS) > 0:
+        warnings[_MOST_WARNINGS:] = [notice("more_warnings", f"There are {more:,} more warnings.")]
+    return summary.model_copy(update={"warnings": warnings})
+
+
+class _Conversion:
+    def __init__(self, source: Source, options: ReadOptions, limits: Limits | None) -> None:
+        self.source, self.options, self.limits = source, options, limits
+        self.evidence: dict[str, Evidence] = {}
+        self.skipped: set[str] = set()
+
+    def run(self, target: Path) -> TableSummary:
+        summary, guessed = self._write(target, None)
+        for name in (
+            *self.options.text_columns,
+            *self.options.number_columns,
+            *self.options.skip_columns,
+        ):
+            if name not in self.evidence and name not in self.skipped:
+                raise unknown_column(name, list(self.evidence))
+        columns, notices = self._kept_columns()
+        if not summary.rows or not any(seen.first or seen.seen for seen in columns.values()):
+            raise no_rows()
+        decisions = decide(columns, self.source, self.options)
+        decisions.refuse_doubts(self.source)
+        readings = decisions.readings
+        if _settled(readings) != _settled(guessed):
+            summary, _ = self._write(target, readings)
+        for column in summary.columns:
+            column.spelling = readings[column.name].spelling
+        summary.warnings += notices + decisions.notices
+        return summary
+
+    def _write(
+        self, target: Path, known: dict[str, Reading] | None
+    ) -> tuple[TableSummary, dict[str, Reading]]:
+        """One pass over the file. Without known readings it also gathers the evidence."""
+        readings = known
+        summaries: dict[str, ColumnSummary] = {}
+        notices: list[Notice] = []
+        rows = 0
+        with ExitStack() as stack:
+            writer = None
+            for frame, positions in _read_ahead(self._batches(notices)):
+                cells = {name: self._cells(frame, name, known) for name in known or frame.columns}
+                if known is None:
+                    for name, column in cells.items():
+                        self._observe(name, column, positions, rows)
+                if readings is None:
+                    readings = decide(self._kept_columns()[0], self.source, self.options).readings
+                rows += frame.height
+                clean = pl.DataFrame(
+                    {name: reading.apply(cells[name]) for name, reading in readings.items()}
+                )
+                if not clean.width:
+                    continue
+                for column in clean.iter_columns():
+                    summaries[column.name] = summarize_column(column, summaries.get(column.name))
+                table = clean.to_arrow()
+                writer = writer or stack.enter_context(_writer(target, table.schema))
+                writer.write_table(table)
+        summary = TableSummary(rows=rows, columns=list(summaries.values()), warnings=notices)
+        return summary, readings or {}
+
+    def _batches(self, notices: list[Notice]) -> Iterator[Batch]:
+        batches = self._numbered()
+        if self.source.grid:
+            batches = without_empty_rows(batches, notices)
+            if not self.options.keep_totals:
+                batches = without_totals(batches, notices)
+        return batches
+
+    def _numbered(self) -> Iterator[Batch]:
+        rows = 0
+        skip = set(self.options.skip_columns)
+        for frame in self.source.batches():
+            check_size(self.limits, rows + frame.height, frame.width)
+            self.skipped |= skip.intersection(frame.columns)
+            if columns := [
+                tidy(column) for column in frame.iter_columns() if column.name not in skip
+            ]:
+                yield pl.DataFrame(columns), pl.int_range(rows, rows + frame.height, eager=True)
+            rows += frame.height
+
+    def _cells(
+        self, frame: pl.DataFrame, name: str, known: dict[str, Reading] | None
+    ) -> pl.Series | Cells:
+        # A key may first appear far into a file of JSON records.
+        column = frame.get_column(name, default=None)
+        if column is None:
+            column = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+        seen = self.evidence.get(name)
+        text = known[name].dtype == pl.String if known else seen is not None and seen.surely_text
+        labels = text and name not in self.options.number_columns
+        return read_cells(column, self.options.missing_values, labels)
+
+    def _observe(
+        self, name: str, cells: pl.Series | Cells, positions: pl.Series, rows: int
+    ) -> None:
+        seen = self.evidence.setdefault(name, Evidence())
+        if isinstance(cells, Cells):
+            seen.add_text(cells, positions)
         else:
-            frame = pl.read_csv(
-                source,
-                infer_schema_length=None,
-                null_values="NA",
-                has_header=options.header is not False,
+            seen.add_typed(cells, positions)
+        if name in self.source.unnamed and self.options.header is not False:
+            column = cells.text if isinstance(cells, Cells) else cells
+            seen.counts_from = counts_rows(column, rows, seen.counts_from)
+
+    def _kept_columns(self) -> tuple[dict[str, Evidence], list[Notice]]:
+        """Without the unnamed columns that are empty or only count the rows."""
+        kept, renamed, notices = {}, [], []
+        for name, seen in self.evidence.items():
+            if name in self.source.unnamed:
+                if seen.counts_from is not None:
+                    notices.append(
+                        notice("index_skipped", "Skipped an unnamed column of row numbers.")
+                    )
+                if seen.counts_from is not None or not any(seen.seen.values()):
+                    continue
+                renamed.append(name)
+            kept[name] = seen
+        if renamed and self.options.header is not False:
+            notices.append(
+                notice("unnamed_columns", f"Columns with no usable name became {listed(renamed)}.")
             )
-    except pl.exceptions.PolarsError as error:
-        raise InputError("unreadable_file", str(error)) from error
-    frame.write_parquet(target)
-    return summarize(frame)
+        return kept, notices
+
+
+def _settled(readings: dict[str, Reading]) -> list[tuple[str, Reading]]:
+    return [(name, reading.settled()) for name, reading in readings.items()]
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse the next batch on another core while this one is converted."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while batch := coming.result():
+            coming = pool.submit(next, batches, None)
+            yield batch
+
+
+def _writer(target: Path, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
+    # Looking for repeats among floats takes longer than all the rest of the writing.
+    repeating = [field.name for field in schema if field.type != pa.float64()]
+    return pyarrow.parquet.ParquetWriter(
+        target, schema, use_dictionary=repeating, write_statistics=False
+    )
+
+
+def _unused_options(source: Source, options: ReadOptions) -> list[Notice]:
+    given = options.model_dump(exclude_defaults=True)
+    return [
+        notice("option_unused", f"The option {quoted(name)} does not apply to this kind of file.")
+        for name in _FORMAT_OPTIONS
+        if name in given and name not in source.options
+    ]

@@ -1,0 +1,185 @@
+"""What a column's cells look like, gathered batch by batch until the whole file has been seen."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from engine.table.cells import Cells
+from engine.table.dates import read_dates
+from engine.table.spelling import LABEL_GAPS, is_gap, read_booleans, read_numbers, read_units
+
+# Distinct values are remembered up to this many.
+FEW = 20
+# A column with this many words, and ten for each value, is text whatever follows.
+_SURELY_TEXT = 1000
+# Countries, states and currencies, and the sales regions that stand beside North America.
+_CODE = r"^(?:[A-Z]{2,3}|EMEA|APAC|APJC|LATAM|ASIA|MENA|DACH)$"
+
+
+@dataclass(frozen=True)
+class Example:
+    text: str
+    row: int
+
+
+@dataclass
+class Evidence:
+    # Cells by what they read as: number, boolean, date or word. Gaps are not counted.
+    counts: Counter[str] = field(default_factory=Counter)
+    # Up to FEW + 1 distinct values of each of those, and of the gaps.
+    seen: dict[str, set[object]] = field(default_factory=dict)
+    # The first cell with each trait that bears on how the column is read.
+    first: dict[str, Example] = field(default_factory=dict)
+    # The first number with each currency, with a percent sign, or bare ("").
+    units: dict[str, Example] = field(default_factory=dict)
+    # Every word so far is short and in capitals, like a country code.
+    codes: bool = True
+    # The column counts the rows from this number, so far.
+    counts_from: int | None = None
+
+    @property
+    def surely_text(self) -> bool:
+        words = self.counts["word"]
+        return words >= _SURELY_TEXT and words >= 10 * (self.counts.total() - words)
+
+    def distinct(self, kind: str) -> int:
+        return len(self.seen.get(kind, ()))
+
+    def add_typed(self, column: pl.Series, rows: pl.Series) -> None:
+        """A batch that its file already gave a type."""
+        if not column.count():
+            return
+        kind = "date" if column.dtype.is_temporal() else "number"
+        self._count("boolean" if column.dtype == pl.Boolean else kind, column, rows)
+        traits = {pl.Float64: "fraction", pl.Datetime: "time"}
+        if trait := traits.get(column.dtype.base_type()):
+            self._note(trait, column, rows, column.is_not_null())
+
+    def add_text(self, cells: Cells, rows: pl.Series) -> None:
+        """A batch of text; `rows` holds each cell's position in the file."""
+        text, numbers = cells.text, cells.numbers
+        if numbers is None:
+            self._add_words(text, rows)
+            return
+        if cells.plain and not numbers.is_nan().any():
+            self._add_plain(text, numbers, rows)
+            return
+        plain = numbers.is_not_nan().fill_null(False)
+        self._add_plain(text.filter(plain), numbers.filter(plain), rows.filter(plain))
+        rest = ~plain & text.is_not_null()
+        if rest.any():
+            self._add_rest(text.filter(rest), rows.filter(rest))
+
+    def _add_plain(self, text: pl.Series, numbers: pl.Series, rows: pl.Series) -> None:
+        if not numbers.count():
+            return
+        self._count("number", numbers, rows)
+        if "" not in self.units and (at := _first(numbers != 0)) is not None:
+            self.units[""] = Example(text[at], rows[at])
+        if "fraction" not in self.first:
+            broken = text.cast(pl.Int64, strict=False).is_null() & text.is_not_null()
+            if broken.any():
+                digits = text.str.contains(r"^\d+$")
+                self._note("fraction", text, rows, broken & ~digits)
+                self._note("long", text, rows, broken & digits)
+            self._note("zero", text, rows, text.str.starts_with("0") & (text.str.len_bytes() > 1))
+        if "fraction" in self.first and "point" not in self.first:
+            dotted = text.str.contains(".", literal=True)
+            grouped = text.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+            self._note("point", text, rows, dotted & ~grouped)
+            self._note("point_or_group", text, rows, grouped)
+
+    def _add_rest(self, text: pl.Series, rows: pl.Series) -> None:
+        """Each distinct text is read once."""
+        table = (
+            pl.DataFrame({"text": text, "row": rows})
+            .group_by("text", maintain_order=True)
+            .agg(pl.col("row").first(), pl.len())
+        )
+        gaps = is_gap(table["text"])
+        self._remember("gap", table["text"].filter(gaps))
+        nones = table["text"].str.to_lowercase() == "none"
+        self.counts["none"] += int(table["len"].filter(nones).sum())
+        table = table.filter(~gaps)
+        for add in (self._add_booleans, self._add_numbers, self._add_dates):
+            if table.height:
+                table = table.filter(~add(table))
+        if table.height:
+            self._count("word", table["text"], table["row"], int(table["len"].sum()))
+            self._check_codes(table["text"])
+
+    def _add_booleans(self, table: pl.DataFrame) -> pl.Series:
+        found = read_booleans(table["text"]).is_not_null()
+        self._count_found("boolean", table.with_columns(pl.col("text").str.to_lowercase()), found)
+        return found
+
+    def _add_numbers(self, table: pl.DataFrame) -> pl.Series:
+        text, rows = table["text"], table["row"]
+        point, comma = read_numbers(text).get_columns()
+        found = point.is_not_null() | comma.is_not_null()
+        if not found.any():
+            return found
+        self._count_found("number", table, found)
+        self._note("fraction", text, rows, found)
+        self._note("point", text, rows, found & comma.is_null())
+        self._note("comma", text, rows, found & point.is_null())
+        commas = text.str.contains(",", literal=True)
+        self._note("comma_or_group", text, rows, (point != comma) & commas)
+        self._note("point_or_group", text, rows, (point != comma) & ~commas)
+        units = table.with_columns(unit=read_units(text)).filter(
+            found & (point.fill_null(comma) != 0)
+        )
+        for unit, example, row in units.unique("unit", keep="first", maintain_order=True)[
+            "unit", "text", "row"
+        ].iter_rows():
+            self.units.setdefault(unit, Example(example, row))
+        return found
+
+    def _add_dates(self, table: pl.DataFrame) -> pl.Series:
+        text, rows = table["text"], table["row"]
+        day_first, month_first = read_dates(text).get_columns()
+        moments = day_first.fill_null(month_first)
+        found = moments.is_not_null()
+        if not found.any():
+            return found
+        self._count_found("date", table, found)
+        self._note("day_first", text, rows, found & month_first.is_null())
+        self._note("month_first", text, rows, found & day_first.is_null())
+        self._note("either_order", text, rows, day_first != month_first)
+        self._note("time", text, rows, moments != moments.dt.truncate("1d"))
+        return found
+
+    def _add_words(self, text: pl.Series, rows: pl.Series) -> None:
+        gaps = text.is_in(LABEL_GAPS)
+        self._remember("gap", text.filter(gaps).unique())
+        self._check_codes(text.filter(~gaps))
+
+    def _check_codes(self, words: pl.Series) -> None:
+        self.codes = self.codes and words.str.contains(_CODE).all()
+
+    def _count_found(self, kind: str, table: pl.DataFrame, found: pl.Series) -> None:
+        table = table.filter(found)
+        if table.height:
+            self._count(kind, table["text"], table["row"], int(table["len"].sum()))
+
+    def _count(
+        self, kind: str, values: pl.Series, rows: pl.Series, count: int | None = None
+    ) -> None:
+        self.counts[kind] += values.count() if count is None else count
+        if kind not in self.first:
+            self._note(kind, values, rows, values.is_not_null())
+        self._remember(kind, values)
+
+    def _remember(self, kind: str, values: pl.Series) -> None:
+        seen = self.seen.setdefault(kind, set())
+        if len(seen) <= FEW:
+            seen.update(values.head(1000).drop_nulls().unique(maintain_order=True).head(FEW + 1))
+
+    def _note(self, trait: str, values: pl.Series, rows: pl.Series, where: pl.Series) -> None:
+        if trait not in self.first and (at := _first(where)) is not None:
+            self.first[trait] = Example(str(values[at]), rows[at])
+
+
+def _first(where: pl.Series) -> int | None:
+    return where.fill_null(False).arg_max() if where.any() else None

@@ -1,0 +1,128 @@
+"""One sheet of an Excel or OpenDocument workbook."""
+
+import re
+import zipfile
+from itertools import islice
+from pathlib import Path
+
+import fastexcel
+import polars as pl
+
+from engine.errors import InputError, LimitError, Notice, notice
+from engine.limits import Limits
+from engine.table.files.encoding import BLOCK
+from engine.table.files.header import HEAD_ROWS, OPTIONS, Line, find_header
+from engine.table.files.source import Source, check_size, name_columns, no_rows, unreadable_file
+from engine.table.options import ReadOptions
+from engine.table.spelling import LABEL_GAPS
+from engine.table.wording import listed, quoted
+
+# How a number cell comes out as text. Text cells such as 007 and 12.500 differ from it.
+_NUMBER_CELL = r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"
+_DIMENSION = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
+# The parser allocates the whole rectangle that a sheet's cells span, filled or not.
+_SPARE_CELLS = 5_000_000
+
+
+def open_workbook(path: Path, options: ReadOptions, limits: Limits | None) -> Source:
+    if zipfile.is_zipfile(path):
+        _check_archive(path, limits)
+    try:
+        book = fastexcel.read_excel(path.read_bytes())
+        name, text, notices = _choose_sheet(book, options.sheet)
+        check_size(limits, columns=text.width)
+        # As text a number keeps only nine decimals, so the numbers are read again.
+        numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise unreadable_file(f"it is a damaged or locked workbook, or none ({cause})") from error
+    lines = (
+        Line(number, number, [(cell or "").strip() for cell in cells])
+        for number, cells in enumerate(text.iter_rows(), 1)
+    )
+    filled = (line for line in islice(lines, options.skip_rows, None) if any(line.cells))
+    header = find_header(list(islice(filled, HEAD_ROWS)), options)
+    names, unnamed = name_columns(header.names, options)
+    columns = zip(text[header.lines :], numbers[header.lines :], strict=True)
+    frame = pl.DataFrame(dict(zip(names, (_cells(*pair) for pair in columns), strict=True)))
+    return Source(
+        lambda: iter([frame]),
+        lambda row: f"row {header.lines + row + 1}",
+        unnamed,
+        grid=True,
+        options=(*OPTIONS, "sheet"),
+        notices=notices + header.notices,
+    )
+
+
+def _choose_sheet(
+    book: fastexcel.ExcelReader, wanted: str | None
+) -> tuple[str, pl.DataFrame, list[Notice]]:
+    names = book.sheet_names
+    if wanted is not None and wanted not in names:
+        message = (
+            f"The workbook has no sheet {quoted(wanted)}. Set `sheet` to one of {listed(names)}."
+        )
+        raise InputError("unknown_sheet", message, option="sheet")
+    for name in names if wanted is None else [wanted]:
+        sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        if sheet.width and (wanted or sheet.visible == "visible"):
+            message = f"Read sheet {quoted(name)} of {listed(names)}. `sheet` chooses another."
+            guessed = wanted is None and len(names) > 1
+            return name, sheet.to_polars(), [notice("sheet", message, option="sheet")] * guessed
+    raise no_rows()
+
+
+def _cells(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """A column as numbers if all its cells are, and else as text with every digit."""
+    is_number = text.str.contains(_NUMBER_CELL).fill_null(False) & numbers.is_not_null()
+    # A float cannot hold a long id, which is why a sheet keeps one as text.
+    is_number &= (numbers.abs() < 2**53) | (text.str.len_bytes() > 40)
+    if is_number.any() and (is_number | text.is_in(LABEL_GAPS)).all():
+        numbers = numbers.fill_nan(None)
+        whole = numbers.cast(pl.Int64, strict=False)
+        return whole if whole.eq_missing(numbers).all() else numbers
+    rounded = is_number & (text.cast(pl.Float64, strict=False) != numbers)
+    return numbers.cast(pl.String).zip_with(rounded.fill_null(False), text)
+
+
+def _check_archive(path: Path, limits: Limits | None) -> None:
+    with zipfile.ZipFile(path) as archive:
+        check_size(limits, size=sum(member.file_size for member in archive.infolist()))
+        for member in archive.infolist():
+            if (
+                not re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename)
+                or member.flag_bits & 1
+            ):
+                continue
+            # A filled cell takes over ten bytes, so this allows a sheet that is 90% empty.
+            allowed = _SPARE_CELLS + member.file_size
+            with archive.open(member) as sheet:
+                block = sheet.read(BLOCK)
+                stated = _DIMENSION.findall(block)
+                if stated and _area(_far_corner(stated)) <= allowed and member.file_size > BLOCK:
+                    continue
+                # The stated size also counts cells that are only formatted.
+                corners = [(b"A", b"1")]
+                while block:
+                    corners = [_far_corner(corners + _FILLED_CELL.findall(block))]
+                    block = sheet.read(BLOCK)
+            if _area(corners[0]) > allowed:
+                raise LimitError(
+                    "sheet_too_large",
+                    f"A sheet reaches as far as {b''.join(corners[0]).decode()} but is nearly "
+                    "empty. Delete the stray cells outside the table, or save it as CSV.",
+                )
+
+
+def _far_corner(cells: list[tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
+    letters, digits = (
+        max(set(part), key=lambda p: (len(p), p)) for part in zip(*cells, strict=True)
+    )
+    return letters, digits
+
+
+def _area(corner: tuple[bytes, bytes]) -> int:
+    letters, row = corner
+    return int(row) * sum((letter - 64) * 26**n for n, letter in enumerate(reversed(letters)))

@@ -1,0 +1,68 @@
+"""How one column is read once its type is decided, and the reading itself."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from engine.table.cells import Cells, blank
+from engine.table.columns import prefer
+from engine.table.dates import read_dates
+from engine.table.spelling import DateOrder, DecimalMark, Spelling, read_booleans, read_numbers
+
+
+@dataclass(frozen=True)
+class Reading:
+    dtype: type[pl.DataType]
+    # For the values that read two ways. Left open, a point and the day first.
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
+    # The words that mean missing in a text column. In others, all that is no value does.
+    gaps: tuple[str, ...] = ()
+
+    @property
+    def spelling(self) -> Spelling | None:
+        settled = self.decimal or self.date_order
+        return Spelling(decimal=self.decimal, date_order=self.date_order) if settled else None
+
+    def settled(self) -> "Reading":
+        """The same reading with nothing left open, so that two can be compared."""
+        decimal, order = self.decimal or "point", self.date_order or "day_first"
+        return replace(self, decimal=decimal, date_order=order)
+
+    def apply(self, column: pl.Series | Cells) -> pl.Series:
+        if isinstance(column, pl.Series):
+            return self._typed(column)
+        text = column.text
+        if self.dtype == pl.String:
+            return blank(text, text.is_in(self.gaps)) if self.gaps else text
+        if self.dtype == pl.Int64:
+            return text.cast(pl.Int64, strict=False)
+        if self.dtype == pl.Float64:
+            return self._numbers(column)
+        distinct = text.unique()
+        if self.dtype == pl.Boolean:
+            values = read_booleans(distinct)
+        else:
+            values = prefer(read_dates(distinct), self.date_order).cast(self.dtype)
+        return text.replace_strict(distinct, values, return_dtype=values.dtype)
+
+    def _typed(self, column: pl.Series) -> pl.Series:
+        if column.dtype == self.dtype:
+            return column
+        if self.dtype == pl.String:
+            return column.cast(pl.String).str.strip_suffix(".0")
+        # Only a first guess can be this far off, and the file is then read again.
+        fits = column.dtype.is_temporal() == self.dtype.is_temporal()
+        return (column if fits else column.clear(len(column))).cast(self.dtype, strict=False)
+
+    def _numbers(self, cells: Cells) -> pl.Series:
+        text = cells.text
+        numbers = text.cast(pl.Float64, strict=False) if cells.numbers is None else cells.numbers
+        comma = self.decimal == "comma"
+        if comma or not cells.plain:
+            rest = numbers.is_null() | (comma and text.str.contains(".", literal=True))
+            distinct = text.filter(rest).drop_nulls().unique()
+            if len(distinct):
+                values = prefer(read_numbers(distinct), self.decimal)
+                numbers = text.replace_strict(distinct, values, default=numbers)
+        return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
