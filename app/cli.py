@@ -1,0 +1,85 @@
+"""The `cate` command. Child processes import this file again, so it imports little."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+SETUP_FAILED = 2
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    if arguments.data_dir:
+        os.environ["CATE_DATA_DIR"] = arguments.data_dir
+    # The engine runs its own threads over one-thread libraries, and pools of theirs would not
+    # survive a fork.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    # Child interpreters must not find an `app` or `worker` of the user's in the current folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
+
+    from pydantic import ValidationError
+
+    from store.errors import SetupError, Unavailable
+    from store.settings import Settings
+    from worker import logs
+
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        _refuse("; ".join(f"CATE_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors()))
+    logs.configure(settings.log_level)
+    try:
+        if arguments.command == "serve":
+            from app.serve import serve
+
+            serve(settings, arguments.host, arguments.port, arguments.workers, arguments.processes)
+        elif settings.redis_url or arguments.parent:
+            from worker.main import work
+
+            work(settings, arguments.parent)
+        else:
+            _refuse("a worker needs CATE_REDIS_URL. Without Redis, `cate serve` runs the jobs.")
+    except SetupError as error:
+        _refuse(str(error))
+    except Unavailable as error:
+        sys.exit(f"cate: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _refuse(reason: str) -> NoReturn:
+    print(f"cate: {reason}", file=sys.stderr)
+    sys.exit(SETUP_FAILED)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cate",
+        description="Fit and serve conditional average treatment effects.",
+        epilog="Further settings are CATE_* environment variables; see docs/operations.md.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    serve = commands.add_parser("serve", help="run the API, with job workers beside it")
+    serve.add_argument("--host", default="127.0.0.1", help="any but loopback needs CATE_API_KEYS")
+    serve.add_argument("--port", type=_Within(1, 65535), default=8000, help="default: 8000")
+    serve.add_argument(
+        "--workers", type=_Within(0, 1024), default=1, help="job workers; 0 runs the API alone"
+    )
+    serve.add_argument("--processes", type=_Within(1, 1024), default=1, help="API processes")
+    worker = commands.add_parser("worker", help="run one RQ worker; needs CATE_REDIS_URL")
+    worker.add_argument("--parent", type=int, help=argparse.SUPPRESS)
+    for command in (serve, worker):
+        command.add_argument("--data-dir", help="where data is kept; default: ./cate-data")
+    return parser
+
+
+class _Within:
+    def __init__(self, least: int, most: int) -> None:
+        self._least, self._most = least, most
+
+    def __call__(self, text: str) -> int:
+        if not (text.isdecimal() and self._least <= int(text) <= self._most):
+            raise argparse.ArgumentTypeError(f"must be from {self._least} to {self._most}")
+        return int(text)

@@ -1,0 +1,76 @@
+"""Every error as a reply: RFC 9457 problems, and on /v2 that protocol's own form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+
+from app.body import json_reply
+from worker.problems import Problem, problem, problem_for
+
+RETRY_SECONDS = 1
+SHOWN_ERRORS = 10
+METHODS = ("GET", "POST", "PUT", "DELETE")
+
+
+def error_reply(request: Request, error: Exception) -> Response:
+    headers = {}
+    if isinstance(error, RequestValidationError):
+        reason = _invalid(error.errors())
+    elif isinstance(error, HTTPException):
+        reason, headers = _refused(request, error)
+    elif isinstance(error, ClientDisconnect):
+        reason = problem(400, "incomplete_body", "The connection closed before the body ended.")
+    else:
+        reason = problem_for(error)
+    status = reason["status"]
+    if status == 503:
+        headers["Retry-After"] = str(RETRY_SECONDS)
+    if status == 401:
+        browser = "text/html" in request.headers.get("accept", "")
+        headers["WWW-Authenticate"] = 'Basic realm="API key as password"' if browser else "Bearer"
+    if request.scope["path"].startswith("/v2"):
+        return json_reply({"error": reason["detail"]}, 400 if status == 422 else status, headers)
+    return json_reply(reason, status, headers, "application/problem+json")
+
+
+async def handle(request: Request, error: Exception) -> Response:
+    return error_reply(request, error)
+
+
+def _refused(request: Request, error: HTTPException) -> tuple[Problem, dict[str, str]]:
+    path = request.scope["path"]
+    if error.status_code == 404:
+        return problem(404, "not_found", f"There is no route {path!r}. /docs lists them."), {}
+    if error.status_code == 405:
+        # The router knows only the first route that has this path.
+        allowed = ", ".join(method for method in METHODS if _accepts(request, method))
+        detail = f"{path!r} does not take {request.method}. Use {allowed}."
+        return problem(405, "method_not_allowed", detail), {"Allow": allowed}
+    return problem(error.status_code, "bad_request", str(error.detail)), dict(error.headers or {})
+
+
+def _accepts(request: Request, method: str) -> bool:
+    scope = {"type": "http", "path": request.scope["path"], "method": method, "headers": []}
+    return any(route.matches(dict(scope))[0] == Match.FULL for route in request.app.routes)
+
+
+def _invalid(errors: Sequence[Any]) -> Problem:
+    shown = [{"field": _field(e["loc"]), "message": _message(e)} for e in errors[:SHOWN_ERRORS]]
+    detail = " ".join(f"{entry['field']}: {entry['message'].rstrip('.')}." for entry in shown)
+    return problem(422, "invalid_request", detail, errors=shown)
+
+
+def _field(location: Sequence[Any]) -> str:
+    inner = location[1:] if location and location[0] == "body" else location
+    return ".".join(str(part)[:100] for part in inner) or "body"
+
+
+def _message(error: dict[str, Any]) -> str:
+    if error["type"] == "extra_forbidden":
+        return "Unknown field; /docs lists the known ones"
+    return error["msg"].removeprefix("Value error, ")[:1000]

@@ -1,0 +1,46 @@
+"""The simulated coupon test behind Swagger's examples and the files in `examples/`.
+
+A coupon goes to half the customers at random. It raises spend by 2 + 8·(age < 35) + visits / 2.
+"""
+
+import numpy as np
+import polars as pl
+
+from app.schemas import EXAMPLE
+
+SPEC = {
+    "name": EXAMPLE,
+    "dataset": EXAMPLE,
+    "outcome": "spend",
+    "treatment": "coupon",
+    "features": ["age", "visits", "region"],
+    "propensity": "randomized",
+    "holdout": {"fraction": 0.25},
+    "id_column": "customer",
+}
+ROWS = [{"age": 25, "visits": 4, "region": "north"}, {"age": 60, "visits": 2, "region": "south"}]
+
+
+def table(rows: int, seed: int = 0) -> pl.DataFrame:
+    random = np.random.default_rng(seed)
+    age = random.integers(18, 71, rows)
+    visits = random.poisson(3, rows)
+    region = random.choice(["north", "south", "west"], rows)
+    coupon = random.integers(0, 2, rows)
+    effect = 2 + 8 * (age < 35) + visits / 2
+    usual = 20 + 0.2 * age + 2 * visits + 3 * (region == "west")
+    spend = usual + coupon * effect + random.normal(0, 4, rows)
+    return pl.DataFrame(
+        {
+            "customer": np.arange(1, rows + 1),
+            "age": age,
+            "visits": visits,
+            "region": region,
+            "coupon": coupon,
+            "spend": spend.round(2),
+        }
+    )
+
+
+def table_text(rows: int = 600) -> str:
+    return table(rows).write_csv()

@@ -1,0 +1,72 @@
+"""The one middleware: request ids, access, overload, errors, metrics and the access log."""
+
+import asyncio
+import random
+import re
+import time
+
+from fastapi import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app import metrics
+from app.access import PROBES, Access
+from app.errors import METHODS, error_reply
+from app.service import Service, Slots
+from store.errors import Unavailable
+from worker import logs
+
+REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+        self._access = Access(service.settings.keys)
+        self._open = Slots(service.settings.max_open_requests, "CATE_MAX_OPEN_REQUESTS")
+        self._logged = service.settings.log_level in ("debug", "info")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        began = time.perf_counter()
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not REQUEST_ID.fullmatch(request_id):
+            request_id = b"%016x" % random.getrandbits(64)
+        logs.context.set({"request_id": request_id.decode()})
+        scope["service"] = self._service
+        probe = PROBES.fullmatch(path)
+        status = 0
+
+        async def reply(message: Message) -> None:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                added = (b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")
+                message["headers"] = [*message.get("headers", ()), *added]
+            await send(message)
+
+        try:
+            if probe:
+                await self._app(scope, receive, reply)
+            else:
+                self._access.check(method, path, headers)
+                with self._open:
+                    await self._app(scope, receive, reply)
+        except (Exception, asyncio.CancelledError) as error:
+            if status:
+                raise
+            if not isinstance(error, Exception):
+                error = Unavailable("shutting_down", "The service is stopping. Try again.")
+            await error_reply(Request(scope), error)(scope, receive, reply)
+        finally:
+            seconds = time.perf_counter() - began
+            route = getattr(scope.get("route"), "path", "")
+            metrics.timer(method if method in METHODS else "", route, status).observe(seconds)
+            if self._logged and not probe:
+                milliseconds = round(1000 * seconds, 3)
+                logs.write(
+                    "info", "request", method=method, path=path, status=status, ms=milliseconds
+                )
+        return None

@@ -1,0 +1,113 @@
+"""The application: its routes, and what happens as one API process starts and stops."""
+
+import gc
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+import engine.model.warm
+from app import errors, openapi
+from app.gate import Gate
+from app.routes import datasets, health, jobs, models, predict
+from app.serve import PARENT_VARIABLE
+from app.service import Service
+from store.settings import Settings
+from store.store import Store
+from worker import logs, reading
+from worker.launchers import launcher_for
+from worker.sweep import Sweep
+
+log = logging.getLogger("cate")
+
+# Tried in this order, so the routes that must be fast come first.
+ROUTERS = [
+    predict.router,
+    datasets.router,
+    models.router,
+    jobs.router,
+    health.router,
+]
+
+# Each compiles or loads kernels. The process is ready when all have run.
+WARM_UPS: list[Callable[[], None]] = [
+    engine.model.warm.warm_up,
+]
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPIOffline(
+        title="cate-service",
+        version=version("cate-service"),
+        description=openapi.DESCRIPTION,
+        routes=[route for router in ROUTERS for route in router.routes],
+        lifespan=partial(_lifespan, service),
+        redoc_url=None,
+        static_url="/static",
+        redirect_slashes=False,
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), errors.handle),
+    )
+    app.add_middleware(Gate, service)
+    inferred = app.openapi
+    keyed = bool(service.settings.keys)
+    app.openapi = cache(lambda: openapi.complete(inferred(), keyed))  # type: ignore[method-assign]
+    return app
+
+
+def from_environment() -> FastAPI:
+    settings = Settings()
+    logs.configure(settings.log_level)
+    store = Store(settings)
+    return create_app(Service(store, launcher_for(store)))
+
+
+@asynccontextmanager
+async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
+    sweep = Sweep(service.store, service.launcher)
+    sweep.start()
+    threading.Thread(target=_warm_up, args=(service,), daemon=True).start()
+    if (parent := int(os.environ.get(PARENT_VARIABLE, os.getpid()))) != os.getpid():
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, partial(_drain, service, signal.getsignal(number)))
+    yield
+    sweep.stop()
+
+
+def _warm_up(service: Service) -> None:
+    for warm_up in WARM_UPS:
+        warm_up()
+    # What exists now stays for good, and a large request makes many objects but no cycles. So
+    # the collector need not look at the first at all, nor often at the second.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    service.warm = True
+    log.info("The API is ready")
+    reading.prepare()
+
+
+def _drain(service: Service, uvicorn_handler: Any, *signalled: Any) -> None:
+    """Let requests that only wait return now, and not hold up the exit."""
+    service.draining = True
+    uvicorn_handler(*signalled)
+
+
+def _end_with(parent: int) -> None:
+    """An orphan would keep the port from the `cate serve` that replaces a killed one."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os.kill(os.getpid(), signal.SIGTERM)

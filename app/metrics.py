@@ -1,0 +1,59 @@
+"""Prometheus metrics. Labels come from small fixed sets, since they are never removed."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import get_args
+
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import generate_latest as render
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from store.errors import Unavailable
+from store.jobs import Status
+from store.store import Store
+
+BUCKETS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 15, 60)
+
+REQUESTS = Histogram(
+    "cate_request_seconds", "Time to answer.", ("method", "route", "status"), buckets=BUCKETS
+)
+ROWS = Counter("cate_predicted_rows", "Rows answered by predict, prices, decide and /v2.")
+LOADS = Counter("cate_cache_loads", "Versions loaded into a cache.", ("kind",))
+CACHED = Gauge("cate_cache_bytes", "Size of a cache.", ("kind",), multiprocess_mode="livemax")
+
+
+@cache
+def timer(method: str, route: str, status: int) -> Histogram:
+    return REQUESTS.labels(method, route, status)
+
+
+class StoreCollector(Collector):
+    """Read from SQL at each scrape, so every API process reports the same."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            counts, workers = self._store.jobs.counts(), self._store.leases.count_workers()
+        except Unavailable:
+            counts = None
+        yield GaugeMetricFamily("cate_database_up", "1 if SQL answers.", float(counts is not None))
+        if counts is not None:
+            yield GaugeMetricFamily("cate_workers", "Workers with a live lease.", workers)
+            jobs = GaugeMetricFamily("cate_jobs", "Jobs by status.", labels=["status"])
+            for status in get_args(Status):
+                jobs.add_metric([status], counts.get(status, 0))
+            yield jobs
+
+
+def scrape(store: Store) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(StoreCollector(store))
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        MultiProcessCollector(registry)
+        return render(registry)
+    return render(REGISTRY) + render(registry)

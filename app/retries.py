@@ -1,0 +1,29 @@
+"""The `Idempotency-Key` header."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Header, Request
+
+from store.receipts import Receipt
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        description="Any text. A retry with the same key returns what the first request made.",
+    ),
+]
+
+
+def receipt_for(request: Request, key: str | None, content: bytes | Path) -> Receipt | None:
+    if not key:
+        return None
+    if isinstance(content, Path):
+        with open(content, "rb") as file:
+            fingerprint = hashlib.file_digest(file, "sha256")
+    else:
+        fingerprint = hashlib.sha256(content)
+    fingerprint.update(b"\n%b?%b" % (request.scope["path"].encode(), request.scope["query_string"]))
+    return Receipt(hashlib.sha256(key.encode()).hexdigest(), fingerprint.hexdigest())

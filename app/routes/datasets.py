@@ -1,0 +1,108 @@
+"""Routes for uploaded tables."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from app import examples
+from app.retries import IdempotencyKey, receipt_for
+from app.routing import CLEAN_UP, json_router
+from app.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_path
+from app.service import Shared
+from app.uploads import file_body, receive_file
+from engine.table.summary import ColumnSummary
+from engine.table.upload import ReadOptions
+from store.datasets import DATA_FILE, Dataset
+from worker.reading import capped, convert_upload
+
+router = json_router()
+
+DatasetRef = Annotated[str, in_path("A dataset's id, or a name for its newest upload.", EXAMPLE)]
+
+
+class UploadOptions(ReadOptions):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name | None = Field(
+        None,
+        description="Stands for the id wherever one is asked for, until a newer upload takes it.",
+        json_schema_extra={"example": EXAMPLE},
+    )
+
+
+class DatasetEntry(BaseModel):
+    id: str
+    name: str | None
+    rows: int
+    bytes: int = Field(description="Its size as stored.")
+    created_at: datetime
+
+
+class DatasetView(DatasetEntry):
+    columns: list[ColumnSummary]
+    warnings: list[Notice]
+    preview: list[dict[str, Any]] = Field(description="The first rows, as they were read.")
+
+
+def _fields(dataset: Dataset) -> dict[str, Any]:
+    return vars(dataset) | dataset.summary
+
+
+@router.post(
+    "/v1/datasets",
+    tags=["Datasets"],
+    status_code=201,
+    openapi_extra=file_body(
+        **{"text/csv": {"schema": {"type": "string"}, "example": examples.table_text()}}
+    ),
+)
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    service: Shared,
+    options: Annotated[UploadOptions, Query()],
+    key: IdempotencyKey = None,
+) -> DatasetView:
+    """Store a table: CSV, TSV, Parquet, Arrow, xlsx, JSON or JSON Lines, plain or gzipped.
+
+    Send the file as the body, with any Content-Type, or as the multipart field `file`.
+    """
+    reading = ReadOptions(**options.model_dump(exclude={"name"}, exclude_unset=True))
+
+    def store(upload: Path) -> Dataset:
+        receipt = receipt_for(request, key, upload)
+        converted, kept = upload.with_name(DATA_FILE), upload.with_name("kept")
+        summary = capped(service.settings, convert_upload, upload, converted, reading)
+        kept.mkdir()
+        converted.rename(kept / DATA_FILE)
+        upload.unlink()
+        return service.store.datasets.add(kept, options.name, summary, receipt)
+
+    with service.uploads, service.store.scratch.folder() as scratch:
+        await receive_file(request, scratch / "upload")
+        dataset = await service.read(store, scratch / "upload")
+    response.headers["Location"] = f"/v1/datasets/{dataset.id}"
+    return DatasetView.model_validate(_fields(dataset))
+
+
+@router.get("/v1/datasets", tags=["Datasets"])
+def list_datasets(service: Shared, limit: Limit = 100, offset: Offset = 0) -> Listing[DatasetEntry]:
+    """Datasets, newest first."""
+    page = service.store.datasets.list(limit, offset)
+    items = [DatasetEntry.model_validate(_fields(dataset)) for dataset in page.items]
+    return Listing(items=items, total=page.total, limit=limit, offset=offset)
+
+
+@router.get("/v1/datasets/{id}", tags=["Datasets"])
+def get_dataset(service: Shared, id: DatasetRef) -> DatasetView:
+    """A dataset's columns and first rows."""
+    return DatasetView.model_validate(_fields(service.store.datasets.get(id)))
+
+
+@router.delete("/v1/datasets/{id}", tags=[CLEAN_UP], status_code=204)
+def delete_dataset(service: Shared, id: DatasetRef) -> None:
+    """Delete a dataset that no unfinished job needs. Models fitted on it go on predicting."""
+    service.store.datasets.delete(id)

@@ -1,0 +1,109 @@
+"""Routes that fit models, and move them in and out."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Body, Query, Request, Response
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+
+from app import examples
+from app.downloads import download
+from app.jobs import JobView, Start
+from app.models import MODELS, ModelView, warmed
+from app.retries import IdempotencyKey, receipt_for
+from app.routing import binary, json_router
+from app.schemas import ModelRef, Name, Open, example
+from app.service import Shared
+from app.uploads import file_body, receive_file
+from app.versioned import add_version_routes, describe
+from engine import registry
+from engine.model.file import load
+from engine.resolve import resolve
+from engine.spec import ModelSpec
+from engine.table.summary import TableSummary
+from store.versions import MODEL, MODEL_FILE, Draft
+
+router = json_router()
+
+
+class FitRequest(ModelSpec):
+    name: Name
+    dataset: str = Field(description="A dataset's id, or a name for its newest upload.")
+
+
+class EstimatorView(Open):
+    type: str
+    summary: str
+    supports: list[str]
+    options: dict[str, Any] = Field(description="A JSON Schema of its options.")
+
+
+@router.post("/v1/models", tags=["Models"], status_code=202)
+async def fit_model(
+    service: Shared,
+    start: Start,
+    body: Annotated[FitRequest, Body(openapi_examples=example(examples.SPEC))],
+) -> JobView:
+    """Start a job that fits the next version of `name`."""
+
+    def check() -> dict[str, Any]:
+        dataset = service.store.datasets.get(body.dataset)
+        resolved = resolve(body, TableSummary.model_validate(dataset.summary), service.settings)
+        spec = resolved.model_dump(mode="json", exclude={"name", "dataset"})
+        return {"name": body.name, "dataset": dataset.id, "spec": spec}
+
+    request = await run_in_threadpool(check)
+    return await start("fit", request, dataset=request["dataset"])
+
+
+add_version_routes(router, MODELS, "models", ModelView, ("Models", "Releases"))
+
+
+@router.get(
+    "/v1/models/{ref}/export",
+    tags=["Releases"],
+    response_class=Response,
+    responses={200: {"content": binary("application/octet-stream")}},
+)
+def export_model(service: Shared, ref: ModelRef) -> Response:
+    """The model as one file, for `import` or for `engine.model.file.load` in Python."""
+    version = service.store.models.get(ref)
+    return download(service.store.files, version.folder, MODEL_FILE, f"{version.ref}.safetensors")
+
+
+@router.post(
+    "/v1/models/import",
+    tags=["Releases"],
+    status_code=201,
+    response_model=ModelView,
+    openapi_extra=file_body(),
+)
+async def import_model(
+    request: Request,
+    response: Response,
+    service: Shared,
+    name: Annotated[Name, Query()] = "imported",
+    key: IdempotencyKey = None,
+) -> Any:
+    """Check an exported file, and store it as the next version of `name`."""
+
+    def store(path: Path) -> dict[str, Any]:
+        draft = Draft(MODEL, name, warmed(load(path)).describe())
+        version = service.store.models.add(path.parent, draft, receipt_for(request, key, path))
+        return describe(service.store.models, version)
+
+    with service.uploads, service.store.scratch.folder() as scratch:
+        path = scratch / "kept" / MODEL_FILE
+        path.parent.mkdir()
+        await receive_file(request, path)
+        model = await service.read(store, path)
+    service.changed(name)
+    response.headers["Location"] = f"/v1/models/{model['model']}"
+    return model
+
+
+@router.get("/v1/estimators", tags=["Models"], response_model=list[EstimatorView])
+def list_estimators() -> Any:
+    """Each estimator's options, and what it supports."""
+    return registry.describe()

@@ -1,0 +1,89 @@
+"""What the routes of one API process share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Generic, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import Depends, Request
+
+from app.cache import Cache, Loaded
+from store.errors import Unavailable
+from store.store import Store
+from store.versions import Version
+from worker.launchers import Launcher
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Kind(Generic[Value]):
+    """A kind of thing that has versions and aliases, and is served from memory."""
+
+    name: str
+    # Runs in a thread. What it returns must be ready to answer at full speed.
+    load: Callable[[Store, Version], Value]
+
+
+class Slots:
+    """Counts open work, and refuses at once what is past the limit."""
+
+    def __init__(self, limit: int, setting: str) -> None:
+        self._free = limit
+        self._refusal = f"{limit} such requests are open already ({setting}). Try again shortly."
+
+    def __enter__(self) -> None:
+        if not self._free:
+            raise Unavailable("overloaded", self._refusal)
+        self._free -= 1
+
+    def __exit__(self, *_: object) -> None:
+        self._free += 1
+
+
+class Service:
+    def __init__(self, store: Store, launcher: Launcher) -> None:
+        self.store = store
+        self.settings = store.settings
+        self.launcher = launcher
+        self.warm = False
+        self.draining = False
+        self.batches = Slots(self.settings.max_open_batches, "CATE_MAX_OPEN_BATCHES")
+        self.uploads = Slots(self.settings.max_open_uploads, "CATE_MAX_OPEN_UPLOADS")
+        # Threads of their own, so that neither waits for the other or for plain routes.
+        self._computing = CapacityLimiter(max(2, self.settings.threads))
+        self._reading = CapacityLimiter(2)
+        self._caches: dict[str, Cache[Any]] = {}
+
+    def cache(self, kind: Kind[Value]) -> Cache[Value]:
+        if kind.name not in self._caches:
+            self._caches[kind.name] = Cache(self.store, kind.name, kind.load)
+        return self._caches[kind.name]
+
+    async def loaded(self, kind: Kind[Value], ref: str) -> Loaded[Value]:
+        return await self.cache(kind).get(ref)
+
+    def changed(self, name: str) -> None:
+        """A version or alias of this name has come or gone."""
+        for cache in self._caches.values():
+            cache.expire(name)
+
+    async def compute(self, work: Callable[..., Value], *args: Any) -> Value:
+        """Run heavy work in a thread. Hold one of `batches` around it, to bound the wait."""
+        return await to_thread.run_sync(partial(work, *args), limiter=self._computing)
+
+    async def read(self, work: Callable[..., Value], *args: Any) -> Value:
+        """Run the reading of an uploaded file in a thread."""
+        return await to_thread.run_sync(partial(work, *args), limiter=self._reading)
+
+
+def service_of(request: Request) -> Service:
+    return request.scope["service"]
+
+
+async def _service(request: Request) -> Service:
+    return service_of(request)
+
+
+Shared = Annotated[Service, Depends(_service)]

@@ -1,0 +1,90 @@
+"""Uploaded tables, each kept as one Parquet file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from store import receipts
+from store.database import Database
+from store.errors import Conflict, NotFound
+from store.files import Files
+from store.names import is_name, new_id
+from store.paging import Page, page
+from store.tables import datasets, jobs
+
+DATA_FILE = "data.parquet"
+NEWEST_FIRST = sa.select(datasets).order_by(datasets.c.created_at.desc(), datasets.c.id)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    id: str
+    name: str | None
+    folder: str
+    bytes: int
+    # The engine's `TableSummary` as JSON values.
+    summary: dict[str, Any]
+    created_at: float
+
+
+class Datasets:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database = database
+        self._files = files
+
+    def add(
+        self,
+        source: Path,
+        name: str | None,
+        summary: dict[str, Any],
+        receipt: receipts.Receipt | None = None,
+    ) -> Dataset:
+        """Store a scratch folder that holds `DATA_FILE`."""
+        new = new_id()
+        folder = f"dataset-{new}"
+        values = {"id": new, "name": name, "folder": folder, "summary": summary}
+        size = self._files.put(source, folder)
+        with self._database.write() as connection:
+
+            def insert() -> str:
+                now = self._database.now
+                connection.execute(datasets.insert().values(**values, bytes=size, created_at=now))
+                return new
+
+            dataset = find(connection, receipts.once(self._database, connection, receipt, insert))
+        if dataset.id != new:
+            self._files.remove(folder)
+        return dataset
+
+    def get(self, ref: str) -> Dataset:
+        """The dataset with this id, or the newest with this name."""
+        with self._database.read() as connection:
+            return find(connection, ref)
+
+    def list(self, limit: int = 100, offset: int = 0) -> Page[Dataset]:
+        with self._database.read() as connection:
+            return page(connection, NEWEST_FIRST, Dataset, limit, offset)
+
+    def delete(self, ref: str) -> None:
+        with self._database.write() as connection:
+            dataset = find(connection, ref)
+            users = sa.select(jobs.c.id).where(
+                jobs.c.dataset == dataset.id, jobs.c.status.in_(("queued", "running"))
+            )
+            if job := connection.scalar(users):
+                raise Conflict(
+                    "dataset_in_use",
+                    f"Job {job} needs dataset {ref}. Wait for the job or cancel it.",
+                )
+            connection.execute(datasets.delete().where(datasets.c.id == dataset.id))
+            receipts.forget(connection, dataset.id)
+        self._files.remove(dataset.folder)
+
+
+def find(connection: sa.Connection, ref: str) -> Dataset:
+    for column in (datasets.c.id, datasets.c.name) if is_name(ref) else ():
+        if row := connection.execute(NEWEST_FIRST.where(column == ref).limit(1)).mappings().first():
+            return Dataset(**row)
+    raise NotFound(f"There is no dataset {ref!r}. GET /v1/datasets lists them.")

@@ -1,0 +1,41 @@
+"""What the store refuses, beside the engine's errors."""
+
+import errno
+import os
+
+from engine.errors import InputError, LimitError
+
+
+class NotFound(InputError):
+    def __init__(self, message: str) -> None:
+        super().__init__("not_found", message)
+
+
+class Conflict(InputError):
+    """The request is sound, but the present state forbids it."""
+
+
+class TooLarge(LimitError):
+    """A body or file is past a limit on its size."""
+
+
+class Unavailable(Exception):
+    """A server that we depend on is away, or we are too busy. The same request may work later."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class SetupError(Exception):
+    """The service cannot start as configured."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    # Libraries written in Rust or C++ keep the system's text but drop its number.
+    text = str(error)
+    return any(os.strerror(code) in text for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))

@@ -1,0 +1,116 @@
+"""Every setting and limit of the service. Each is read from a `CATE_*` variable."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import psutil
+from pydantic import (
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+SCOPES = ("admin", "predict")
+
+Size = Annotated[ByteSize, Field(gt=0)]
+
+
+def usable_cores() -> int:
+    import joblib  # Slow to import. It honours both CPU affinity and a container's quota.
+
+    return joblib.cpu_count()
+
+
+def usable_memory(share: float) -> ByteSize:
+    """A share of the machine's memory, or of the container's when that is less."""
+    total = psutil.virtual_memory().total
+    quota = Path("/sys/fs/cgroup/memory.max")
+    if quota.exists() and (text := quota.read_text().strip()).isdigit():
+        total = min(total, int(text))
+    return ByteSize(share * total)
+
+
+def parse_keys(text: str) -> dict[str, str]:
+    """The scope of each key in `KEY:scope,KEY:scope`. A key without a scope is an admin's."""
+    scopes = {}
+    for entry in filter(None, map(str.strip, text.split(","))):
+        key, _, scope = entry.partition(":")
+        if not key or (scope or "admin") not in SCOPES:
+            raise ValueError("write each key as KEY:admin or KEY:predict, with commas between")
+        scopes[key] = scope or "admin"
+    return scopes
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CATE_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    # Where things are kept. URLs may hold passwords, so they are never shown.
+    data_dir: Path = Path("cate-data")
+    redis_url: str | None = Field(None, repr=False)
+    database_url: str | None = Field(None, repr=False)
+    storage_url: str | None = Field(None, repr=False)
+    api_keys: SecretStr = SecretStr("")
+
+    # Running.
+    threads: PositiveInt = Field(default_factory=usable_cores)
+    job_niceness: int = Field(19, ge=0, le=19)
+    model_cache_bytes: Size = ByteSize(2 * GIB)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    # Recovery.
+    lease_seconds: PositiveFloat = 15
+    sweep_seconds: PositiveFloat = 2
+    max_attempts: PositiveInt = 3
+    alias_seconds: PositiveFloat = 1
+    orphan_seconds: PositiveFloat = 3600
+    idempotency_seconds: PositiveFloat = 7 * 86400
+    shutdown_seconds: NonNegativeFloat = 5
+
+    # Limits on data.
+    max_upload_bytes: Size = ByteSize(8 * GIB)
+    max_unpacked_bytes: Size = ByteSize(16 * GIB)
+    max_upload_memory: Size = Field(default_factory=lambda: usable_memory(0.5))
+    max_upload_seconds: PositiveFloat = 1800
+    max_rows: PositiveInt = 100_000_000
+    max_columns: PositiveInt = 10_000
+
+    # Limits on a request.
+    max_request_bytes: Size = ByteSize(256 * MIB)
+    max_request_rows: PositiveInt = 1_000_000
+    max_json_depth: PositiveInt = 32
+
+    # Limits on a job.
+    max_arms: PositiveInt = 50
+    max_trees: PositiveInt = 20_000
+    max_replicates: PositiveInt = 2_000
+    max_job_seconds: PositiveFloat = 6 * 3600
+    max_job_memory: Size = Field(default_factory=lambda: usable_memory(0.8))
+
+    # Limits on load. All but the queue's are per API process.
+    max_queued_jobs: PositiveInt = 1_000
+    max_open_requests: PositiveInt = 1_000
+    max_open_batches: PositiveInt = 32
+    max_open_uploads: PositiveInt = 16
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().resolve()
+
+    @field_validator("api_keys")
+    @classmethod
+    def _well_formed(cls, keys: SecretStr) -> SecretStr:
+        parse_keys(keys.get_secret_value())
+        return keys
+
+    @property
+    def keys(self) -> dict[str, str]:
+        return parse_keys(self.api_keys.get_secret_value())

@@ -1,0 +1,53 @@
+"""Running services for every test. The shared ones last the session: use names of your own."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.services")
+
+from tests import servers  # noqa: E402
+from tests.services import make_service, upload_coupons  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """`cate serve` as on a laptop. It holds the dataset `coupons`."""
+    with make_service(tmp_path_factory.mktemp("service")) as service:
+        yield upload_coupons(service)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with servers.S3() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, postgres, s3):
+    """An API and an RQ worker that share no disk: Redis, PostgreSQL and S3. It holds `coupons`."""
+    folder = tmp_path_factory.mktemp("cluster")
+    with servers.Redis() as redis:
+        service = make_service(
+            folder,
+            workers=0,
+            environment=s3.environment,
+            redis_url=redis.url,
+            database_url=postgres.new_database(),
+            storage_url=s3.new_bucket(),
+        )
+        # The worker starts beside the API, so that the two race to make the tables.
+        worker = service.add_worker(CATE_DATA_DIR=str(folder / "worker"))
+        with service:
+            worker.await_true(lambda: service.health().get("workers"))
+            service.redis, service.worker = redis, worker
+            yield upload_coupons(service)
+
+
+@pytest.fixture(scope="session", params=["service", "cluster"])
+def each_service(request):
+    return request.getfixturevalue(request.param)

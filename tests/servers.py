@@ -1,0 +1,171 @@
+"""Real Redis, PostgreSQL and S3 servers on loopback, for tests and benchmarks."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import botocore.config
+import botocore.exceptions
+import botocore.session
+import psycopg
+import pytest
+import redis
+
+from bench.service import Process, free_port
+
+
+def program(name, *folders):
+    """The path of a program that a test needs. Without it the test is skipped, except in CI."""
+    found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders]))
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
+    return found
+
+
+class Server:
+    """A server in a folder of its own. Subclasses give `prepare` and `answers`."""
+
+    def __init__(self):
+        self.port = free_port()
+
+    def __enter__(self):
+        # Not pytest's folder, which only its owner may enter.
+        self.folder = Path(tempfile.mkdtemp(prefix="cate-server-"))
+        self.process = None
+        try:
+            self.process = self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self.process:
+            self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def start(self):
+        self.process.start().await_true(self.answers, 90)
+
+    def kill(self):
+        self.process.kill()
+
+
+class Redis(Server):
+    """Keeps nothing on disk, so a restart empties it."""
+
+    def prepare(self):
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis.from_url(self.url)
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        return Process([program("redis-server"), *options], self.folder / "log", cwd=self.folder)
+
+    def answers(self):
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False
+
+
+class Postgres(Server):
+    def prepare(self):
+        folders = []
+        if shutil.which("pg_config"):  # Debian keeps the server's programs off PATH.
+            folders = [subprocess.check_output(["pg_config", "--bindir"], text=True).strip()]
+        initdb, postgres = program("initdb", *folders), program("postgres", *folders)
+        options = {"cwd": self.folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(self.folder, "nobody")
+            options["user"] = "nobody"
+        data = str(self.folder / "data")
+        create = [initdb, "-D", data, "-U", "cate", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, **options)
+        self._url = f"postgresql://cate@127.0.0.1:{self.port}"
+        command = [postgres, "-D", data, "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        return Process(command, self.folder / "log", **options)
+
+    def answers(self):
+        try:
+            psycopg.connect(f"{self._url}/postgres").close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def kill(self):
+        """As in a crash, but its shared memory is given back."""
+        if self.process.running:
+            self.process.popen.send_signal(signal.SIGQUIT)
+            self.process.popen.wait()
+
+    def new_database(self):
+        name = f"cate_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{self._url}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self._url}/{name}"
+
+
+class S3(Server):
+    """SeaweedFS."""
+
+    def prepare(self):
+        weed, key, secret = program("weed"), "test", uuid.uuid4().hex
+        endpoint = f"http://127.0.0.1:{self.port}"
+        self.environment = {
+            "AWS_ACCESS_KEY_ID": key,
+            "AWS_SECRET_ACCESS_KEY": secret,
+            "AWS_ENDPOINT_URL": endpoint,
+            "FSSPEC_S3_ENDPOINT_URL": endpoint,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        self.client = botocore.session.get_session().create_client(
+            "s3",
+            region_name="us-east-1",
+            endpoint_url=endpoint,
+            aws_access_key_id=key,
+            aws_secret_access_key=secret,
+            config=botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}),
+        )
+        credentials = [{"accessKey": key, "secretKey": secret}]
+        identity = {"name": key, "credentials": credentials, "actions": ["Admin"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        ports = ("master.port", "volume.port", "filer.port")
+        options = {name: free_port() for port in ports for name in (port, f"{port}.grpc")} | {
+            "dir": self.folder,
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "master.telemetry": "false",
+            "master.peers": "none",
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 200,
+            "volume.minFreeSpace": "10MiB",
+            "filer.localSocket": self.folder / "filer.sock",
+            "s3": "true",
+            "s3.port": self.port,
+            "s3.port.grpc": free_port(),
+            "s3.port.iceberg": 0,
+            "s3.localSocket": self.folder / "s3.sock",
+            "s3.config": self.folder / "s3.json",
+        }
+        command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
+        return Process(command, self.folder / "log", cwd=self.folder)
+
+    def answers(self):
+        try:
+            return bool(self.client.list_buckets())
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+            return False
+
+    def new_bucket(self):
+        name = f"cate-{uuid.uuid4().hex}"
+        self.client.create_bucket(Bucket=name)
+        return f"s3://{name}/files"

@@ -1,0 +1,25 @@
+"""The job that fits a model."""
+
+from engine.fit import fit
+from engine.model.file import save
+from engine.spec import ModelSpec
+from store.leases import Outcome
+from store.versions import MODEL, MODEL_FILE, Draft
+from worker.attempt import Attempt
+
+
+def run(attempt: Attempt) -> Outcome:
+    name, dataset = attempt.request["name"], attempt.request["dataset"]
+    spec = ModelSpec.model_validate(attempt.request["spec"])
+    attempt.progress(0, "reading")
+    fitted = fit(
+        attempt.frame(dataset, list(spec.columns())),
+        spec,
+        attempt.threads,
+        lambda share, stage: attempt.progress(0.98 * share, stage),
+    )
+    attempt.progress(0.98, "saving")
+    save(fitted.model, attempt.output / MODEL_FILE)
+    record = fitted.model.describe()
+    result = {key: record[key] for key in ("average_effects", "warnings")}
+    return Outcome(result, Draft(MODEL, name, record, dataset))

@@ -1,0 +1,22 @@
+"""Every kind of job. A worker imports this before it forks; the API never does."""
+
+from collections.abc import Callable
+
+import engine.fit
+import engine.model.warm
+from store.leases import Outcome
+from worker import fit
+from worker.attempt import Attempt
+
+KINDS: dict[str, Callable[[Attempt], Outcome]] = {
+    "fit": fit.run,
+}
+
+
+def warm_up() -> None:
+    """Load the kernels once, for every job to inherit.
+
+    Nothing here may run a polars query or leave a thread pool behind: a forked child would hang.
+    """
+    engine.fit.warm_up()
+    engine.model.warm.warm_up()

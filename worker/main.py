@@ -1,0 +1,46 @@
+"""A worker's start: prepare once everything that each forked job would otherwise pay for."""
+
+import gc
+import logging
+import os
+import signal
+
+from store.errors import SetupError
+from store.settings import Settings
+from store.store import Store
+
+log = logging.getLogger("cate.worker")
+
+
+def work(settings: Settings, parent: int | None = None) -> None:
+    """Run jobs until told to stop, or until the process `parent` is gone."""
+    os.nice(settings.job_niceness)
+    os.environ.setdefault("POLARS_MAX_THREADS", str(settings.threads))
+    store = Store(settings)
+    try:
+        from worker import kinds
+    except OSError as error:
+        raise SetupError(
+            f"LightGBM cannot load the OpenMP library ({error}). Install it with "
+            "`apt-get install libgomp1`, `dnf install libgomp` or `brew install libomp`."
+        ) from error
+    from worker.supervisor import Supervisor
+
+    kinds.warm_up()
+    # Otherwise each job's first collection would touch, and so copy, every inherited object.
+    gc.freeze()
+    supervisor = Supervisor(store, kinds.KINDS, parent)
+    signal.signal(signal.SIGTERM, supervisor.stop)
+    signal.signal(signal.SIGINT, supervisor.stop)
+    log.info("The worker is ready")
+    try:
+        if settings.redis_url:
+            from worker import redis_worker
+
+            redis_worker.work(supervisor)
+        else:
+            from worker import local_worker
+
+            local_worker.work(supervisor)
+    finally:
+        supervisor.leave()

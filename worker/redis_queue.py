@@ -1,0 +1,77 @@
+"""The RQ queue. An entry holds a job's id and nothing else, and a duplicate does no harm."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from rq import Queue
+from rq.serializers import JSONSerializer
+
+from store.errors import SetupError, Unavailable
+from store.names import new_id
+from store.store import Store
+
+log = logging.getLogger("cate.queue")
+
+API_KEY_PREFIX = "cate:api:"
+
+
+class RedisQueue:
+    def __init__(self, store: Store, timeout: float = 2) -> None:
+        assert store.settings.redis_url
+        self._settings = store.settings
+        self._api_key = API_KEY_PREFIX + store.installation
+        try:
+            self.redis = Redis.from_url(
+                store.settings.redis_url,
+                socket_connect_timeout=2,
+                socket_timeout=timeout,
+                retry=Retry(NoBackoff(), 1),
+            )
+        except ValueError as error:
+            raise SetupError(f"CATE_REDIS_URL cannot be used: {error}") from error
+        # Named for the database, so that a worker never takes jobs that it cannot see.
+        self.queue = Queue(f"cate-{store.installation}", self.redis, serializer=JSONSerializer)
+
+    def start(self, job_id: str) -> None:
+        with suppress(Unavailable), _guarded():
+            self._enqueue(job_id)
+
+    def restore(self, queued: Sequence[str]) -> None:
+        with _guarded():
+            self.redis.set(self._api_key, 1, ex=int(5 * self._settings.sweep_seconds) + 1)
+            present = {entry.partition("-")[0] for entry in self.queue.get_job_ids()}
+            for job_id in queued:
+                if job_id not in present:
+                    self._enqueue(job_id)
+
+    def check(self) -> None:
+        with _guarded():
+            self.redis.ping()
+
+    def shares_database(self) -> bool | None:
+        """Whether an API on this Redis uses our database; None while no API is running."""
+        keys = {key.decode() for key in self.redis.scan_iter(API_KEY_PREFIX + "*", count=1000)}
+        return self._api_key in keys if keys else None
+
+    def _enqueue(self, job_id: str) -> None:
+        self.queue.enqueue(
+            "worker.redis_worker.run",
+            job_id,
+            job_id=f"{job_id}-{new_id()[:8]}",
+            job_timeout=-1,  # The supervisor keeps the time.
+            result_ttl=0,
+            failure_ttl=3600,
+        )
+
+
+@contextmanager
+def _guarded() -> Iterator[None]:
+    try:
+        yield
+    except RedisError as error:
+        log.warning("Redis failed: %s", error)
+        raise Unavailable("queue_unavailable", "Redis does not answer.") from error
