@@ -1,0 +1,1 @@
+"""From effects to actions: who gets which arm, and at what price."""

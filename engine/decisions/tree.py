@@ -1,0 +1,77 @@
+"""A policy tree as data: its splits, its readable rules, and the leaf of a row."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from engine.arrays import Bools, Floats, Ints
+from engine.spec import Part
+from engine.table.feature import Feature
+from engine.table.schema import FeatureSchema
+
+
+class Split(Part):
+    """Sends left the numbers up to `at`, or the label codes in `codes`."""
+
+    feature: int
+    at: float | None = None
+    codes: list[int] = []
+    missing_left: bool
+
+    def goes_left(self, features: Floats) -> Bools:
+        values = features[:, self.feature]
+        left = np.isin(values, self.codes) if self.at is None else values <= self.at
+        return left | np.isnan(values) if self.missing_left else left
+
+    def wording(self, feature: Feature, left: bool) -> str:
+        parts = []
+        if feature.labels is not None:
+            names = [*feature.labels, "(rare labels)"][: feature.codes]
+            side = [name for code, name in enumerate(names) if (code in self.codes) == left]
+            parts += [" or ".join(side)] if side else []
+        elif self.at is None:
+            parts += [] if left else ["known"]
+        elif feature.type == "boolean":
+            parts.append("false" if left else "true")
+        elif feature.type == "date":
+            day = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(self.at)
+            when = f"{day:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+            parts.append(f"{'up to' if left else 'after'} {when}")
+        else:
+            parts.append(f"{'at most' if left else 'above'} {self.at:.15g}")
+        if self.missing_left == left and feature.had_missing:
+            parts.append("missing")
+        return f"{feature.name} is {' or '.join(parts)}"
+
+
+class Node(Part):
+    """A leaf has no split, and holds each arm's mean net gain among its rows."""
+
+    split: Split | None = None
+    children: list["Node"] = []
+    gains: list[float] = []
+
+    def leaves(self) -> list["Node"]:
+        return [leaf for child in self.children for leaf in child.leaves()] or [self]
+
+    def leaf_of(self, features: Floats) -> Ints:
+        """Each row's position among `leaves()`."""
+        if self.split is None:
+            return np.zeros(len(features), np.int64)
+        left, right = self.children
+        return np.where(
+            self.split.goes_left(features),
+            left.leaf_of(features),
+            right.leaf_of(features) + len(left.leaves()),
+        )
+
+    def conditions(self, schema: FeatureSchema) -> list[list[str]]:
+        """Per leaf, what its rows have in common."""
+        if self.split is None:
+            return [[]]
+        feature = schema.features[self.split.feature]
+        return [
+            [self.split.wording(feature, child is self.children[0]), *rest]
+            for child in self.children
+            for rest in child.conditions(schema)
+        ]

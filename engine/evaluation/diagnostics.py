@@ -1,0 +1,208 @@
+"""The checks that come with every model, all from its out-of-fold rows."""
+
+import numpy as np
+
+from engine.arrays import Floats, Ints
+from engine.errors import Notice, notice
+from engine.evaluation import balance
+from engine.evaluation.calibration import calibration, heterogeneity
+from engine.evaluation.importance import Predict, distribution, importance, profile
+from engine.evaluation.projection import Projection, linear_terms
+from engine.evaluation.ranking import Ranking
+from engine.evaluation.sampling import Json, Sampling, number
+from engine.evaluation.sensitivity import robustness
+from engine.evaluation.support import overlapping_rows
+from engine.inference.scores import has_arm_scores
+from engine.nuisance import Nuisances
+from engine.prepare import Prepared
+from engine.run import Run
+from engine.table.wording import quoted
+
+# A check looks at a random part of the rows where all of them would pass either size.
+_ROWS = 200_000
+_CELLS = 4_000_000
+_LEAST_ROWS = 20
+_PROFILES = 6
+_MOST_TERMS = 200
+# A standardised difference or correlation that counts as imbalance.
+_IMBALANCE = 0.25
+_WEAK_F = 10
+
+
+def diagnose(
+    nuisances: Nuisances,
+    scores: Floats,
+    out_of_fold: Floats,
+    prepared: Prepared,
+    predict: Predict,
+    run: Run,
+    row_cost: float = 10.0,
+    effects: list[Json] | None = None,
+) -> tuple[Json, list[Notice]]:
+    """`effects` names the columns of `out_of_fold`, and `row_cost` is `predict`'s, in µs a row.
+
+    Scores measure mean effects, so quantile effects get only the checks that need no scores.
+    """
+    sample, random = nuisances.sample, run.random("diagnostics")
+    effects = effects or [{"treatment": name} for name in sample.effect_names]
+    everyone = Sampling(sample.weight, sample.clusters)
+    most = min(_ROWS, _CELLS // max(sample.covariates.shape[1], 10 * len(effects)))
+    found, notices = _design(nuisances, prepared, _part(np.arange(sample.rows), most, random))
+
+    estimated = has_arm_scores(nuisances) and not nuisances.known_propensity
+    propensity = nuisances.raw_propensity if estimated else None
+    rows, narrowed = overlapping_rows(propensity, sample.arm, sample.weight)
+    scored = len(rows) >= _LEAST_ROWS and "quantile" not in effects[0] and _identified(nuisances)
+    rows = _part(rows if scored else np.arange(sample.rows), most, random)
+    sampling, features = everyone.take(rows), sample.features[rows]
+    predicted = _level_folds(out_of_fold[rows], nuisances.folds[rows], sampling)
+
+    shares = importance(features, predicted, predict, row_cost, random) if features.size else {}
+    schema, shown = prepared.schema, list(shares)[: max(1, min(_PROFILES, 24 // len(effects)))]
+    found["rows"] = len(rows)
+    found["importance"] = [{"feature": schema.names[k], "share": v} for k, v in shares.items()]
+    found["distribution"], found["profiles"] = [], []
+    for k, effect in enumerate(effects):
+        own, observed = predicted[:, k].copy(), scores[rows, k] if scored else None
+        found["distribution"].append(effect | distribution(own, sampling.share))
+        for place in shown:
+            feature = schema.features[place]
+            bins = profile(feature, features[:, place].copy(), own, observed, sampling)
+            found["profiles"].append(effect | {"feature": feature.name, "bins": bins})
+    if scored:
+        terms = linear_terms(features, schema)
+        found |= _against_scores(effects, predicted, scores[rows], terms, sampling)
+        notices += narrowed + _miscalibrated(found["calibration"])
+    return found, notices
+
+
+def _part(rows: Ints, most: int, random: np.random.Generator) -> Ints:
+    return rows if len(rows) <= most else np.sort(random.choice(rows, most, replace=False))
+
+
+def _identified(nuisances: Nuisances) -> bool:
+    """Scores divide by the instrument's strength, and mean nothing when it may be zero."""
+    if nuisances.sample.instrument is None:
+        return True
+    sampling = Sampling(nuisances.sample.weight, nuisances.sample.clusters)
+    strength = sampling.mean(nuisances.instrument_residual * nuisances.treatment_residual[:, 0])
+    return strength["estimate"] ** 2 >= _WEAK_F * (strength["std_error"] or 0) ** 2
+
+
+def _level_folds(predicted: Floats, folds: Ints, sampling: Sampling) -> Floats:
+    """Give every fold the same mean prediction.
+
+    A fold with high outcomes is predicted by the others, which then have low ones, so the
+    differences between folds would count against the model. A constant stays a constant.
+    """
+    predicted = np.where(np.isfinite(predicted), predicted, 0.0)
+    mass = np.bincount(folds, sampling.share).clip(1e-300)
+    for column in predicted.T:
+        mean, size = sampling.share @ column, np.abs(column).max()
+        column -= (np.bincount(folds, sampling.share * column) / mass)[folds]
+        column[:] = mean + (column if np.abs(column).max() > 1e-9 * size else 0)
+    return predicted
+
+
+def _design(nuisances: Nuisances, prepared: Prepared, rows: Ints) -> tuple[Json, list[Notice]]:
+    """The checks that do not depend on the estimator: nuisance fit, balance and sensitivity."""
+    sample = nuisances.sample
+    everyone = Sampling(sample.weight, sample.clusters)
+    names = [{"treatment": name} for name in sample.effect_names]
+    outcome, treatment = nuisances.outcome_residual, nuisances.treatment_residual
+
+    def explained(values: Floats, residual: Floats) -> Json:
+        spread = everyone.share @ (values - everyone.share @ values) ** 2
+        error = everyone.share @ residual**2
+        return {"r_squared": number(1 - error / spread), "rmse": number(error**0.5)}
+
+    fits = zip(names, sample.treatment.T, treatment.T, strict=True)
+    found: Json = {
+        "nuisance_fit": {
+            "outcome": explained(sample.outcome, outcome),
+            "treatments": [name | explained(values, left) for name, values, left in fits],
+        }
+    }
+    if sample.arm is None:
+        found["treatment_range"] = [
+            name | {"minimum": float(values.min()), "maximum": float(values.max())}
+            for name, values in zip(names, sample.treatment.T, strict=True)
+        ]
+    if sample.instrument is None:
+        values = robustness(outcome, treatment, everyone)
+        found["sensitivity"] = [name | entry for name, entry in zip(names, values, strict=True)]
+    else:
+        fit = explained(sample.instrument, nuisances.instrument_residual)
+        found["nuisance_fit"]["instrument"] = fit
+    found["balance"], notices = _balance(nuisances, prepared, rows)
+    return found, notices
+
+
+def _balance(nuisances: Nuisances, prepared: Prepared, rows: Ints) -> tuple[Json, list[Notice]]:
+    sample = nuisances.sample
+    sampling = Sampling(sample.weight[rows], sample.clusters[rows])
+    share = sampling.share
+    if has_arm_scores(nuisances):
+        measure, arms = "standardised_difference", nuisances.indicators[rows]
+        before = balance.arm_contrasts(arms, share[:, None])
+        after = balance.arm_contrasts(arms, share[:, None] / nuisances.propensity[rows])
+    else:
+        measure, assigned, left = "correlation", sample.treatment, nuisances.treatment_residual
+        if sample.instrument is not None:
+            assigned, left = sample.instrument[:, None], nuisances.instrument_residual[:, None]
+        before, after = (balance.correlations(v[rows], share) for v in (assigned, left))
+    names, terms = linear_terms(sample.covariates[rows], prepared.covariate_schema)
+    report = balance.balance([name["feature"] for name in names], terms, share, before, after)
+    # What chance alone gives a column, be it constant within clusters or not.
+    by_unit = [np.bincount(sampling.units, np.abs(side)) for side in after.T]
+    chance = max(np.sqrt(side @ side) for side in by_unit)
+    notices = []
+    if (report["worst_after"] or 0) > max(_IMBALANCE, 4 * chance):
+        column = report["covariates"][0]["column"]
+        message = (
+            f"Even after adjustment, the treatment goes with {quoted(column)} "
+            f"({report['worst_after']:.2f} standard deviations), so the estimates lean on the "
+            "outcome model there."
+        )
+        notices.append(notice("imbalance", message, column=column))
+    return {"measure": measure, **report}, notices
+
+
+def _against_scores(
+    effects: list[Json],
+    predicted: Floats,
+    scores: Floats,
+    terms: tuple[list[Json], Floats],
+    sampling: Sampling,
+) -> Json:
+    names, columns = terms
+    projection = None
+    if len(names) <= min(_MOST_TERMS, sampling.rows // 5):
+        projection = Projection.onto(columns, sampling)
+    found: Json = {key: [] for key in ("calibration", "heterogeneity", "ranking", "projection")}
+    for effect, own, observed in zip(effects, predicted.T.copy(), scores.T.copy(), strict=True):
+        calibrated, flat = calibration(own, observed, sampling, cross_fitted=True), None
+        if projection:
+            intercept, *slopes = projection.coefficients(observed)
+            listed = [name | slope for name, slope in zip(names, slopes, strict=True)]
+            found["projection"].append(effect | {"intercept": intercept, "terms": listed})
+            flat = projection.flat_p_value(observed)
+        ranking = Ranking(own, observed, sampling.cross_fitted())
+        found["calibration"].append(effect | calibrated)
+        found["heterogeneity"].append(effect | heterogeneity(calibrated["slope"]["p_value"], flat))
+        found["ranking"].append(effect | ranking.areas() | {"curves": ranking.curves()})
+    return found
+
+
+def _miscalibrated(calibrations: list[Json]) -> list[Notice]:
+    notices = []
+    for entry in calibrations:
+        slope = entry["slope"]
+        if slope["upper"] is not None and 0 < slope["upper"] < 0.4:
+            message = (
+                f"Predicted effects of {quoted(entry['treatment'])} differ far more than the data "
+                f"bear out (calibration slope {slope['estimate']:.2f}, where 1 is right). Try the "
+                "estimator auto."
+            )
+            notices.append(notice("overfitted_effects", message, treatment=entry["treatment"]))
+    return notices
