@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from engine.table.spelling import DecimalMark
+
 _PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 
 
@@ -14,30 +16,36 @@ class Cells:
 
     text: pl.Series
     # None when the column is known to hold labels.
-    numbers: pl.Series | None = None
+    numbers: pl.Series | None
+    # The decimal mark that counted as plain.
+    decimal: DecimalMark
 
     @property
     def plain(self) -> bool:
         return self.numbers is not None and self.numbers.null_count() == self.text.null_count()
 
 
-def read_cells(column: pl.Series, missing: Sequence[str], labels: bool) -> pl.Series | Cells:
-    """Cells for text; a column that its file gave a type stays a series."""
+def read_cells(
+    column: pl.Series, missing: Sequence[str], decimal: DecimalMark | None
+) -> pl.Series | Cells:
+    """Cells for text, with no numbers read if `decimal` is None. A typed column stays a series."""
     missing = [value.strip() for value in missing]
-    codes = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    codes = [*pl.Series(missing).cast(pl.Float64, strict=False).drop_nulls()] if missing else []
     if column.dtype != pl.String:
-        if len(codes) and column.dtype.is_numeric():
-            return blank(column, column.cast(pl.Float64).is_in(codes.to_list()))
+        if codes and column.dtype.is_numeric():
+            return blank(column, column.cast(pl.Float64).is_in(codes))
         return column
-    cells = _parsed(column, labels)
-    if not cells.plain:
+    cells = _parsed(column, decimal)
+    if missing or not cells.plain:
         text = column.str.strip_chars(_PADDING)
         text = blank(text, text.is_in(["", *missing]))
-        cells = _parsed(text, labels)
+        # Gaps such as NA leave the text as it is, and then it need not be read again.
+        if not text.equals(column):
+            cells = _parsed(text, decimal)
     # -999 also stands for -999.0.
-    if len(codes) and cells.numbers is not None:
-        coded = cells.numbers.is_in(codes.to_list())
-        cells = Cells(blank(cells.text, coded), blank(cells.numbers, coded))
+    if codes and cells.numbers is not None:
+        coded = cells.numbers.is_in(codes)
+        cells = Cells(blank(cells.text, coded), blank(cells.numbers, coded), cells.decimal)
     return cells
 
 
@@ -45,5 +53,12 @@ def blank(column: pl.Series, where: pl.Series) -> pl.Series:
     return column.set(where.fill_null(False), None) if where.any() else column
 
 
-def _parsed(text: pl.Series, labels: bool) -> Cells:
-    return Cells(text, None if labels else text.cast(pl.Float64, strict=False))
+def _parsed(text: pl.Series, decimal: DecimalMark | None) -> Cells:
+    if decimal is None:
+        return Cells(text, None, "point")
+    plain = text
+    if decimal == "comma":
+        plain = blank(text, text.str.contains(".", literal=True)).str.replace(
+            ",", ".", literal=True
+        )
+    return Cells(text, plain.cast(pl.Float64, strict=False), decimal)

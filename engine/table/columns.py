@@ -6,7 +6,7 @@ import polars as pl
 
 from engine.arrays import Floats
 from engine.errors import InputError
-from engine.table.dates import read_dates
+from engine.table.dates import read_dates, within_calendar
 from engine.table.spelling import Spelling, is_gap, read_booleans, read_numbers
 from engine.table.wording import quoted
 
@@ -20,7 +20,7 @@ LARGEST = 1e100
 def tidy(column: pl.Series) -> pl.Series:
     """The column as Int64, Float64, Boolean, Date, Datetime (UTC) or String, with NaN as null."""
     dtype = column.dtype
-    if dtype in (pl.Int64, pl.Boolean, pl.Date, pl.String):
+    if dtype in (pl.Int64, pl.Boolean, pl.String):
         return column
     if dtype.is_integer():
         narrow = column.cast(pl.Int64, strict=False)
@@ -31,7 +31,9 @@ def tidy(column: pl.Series) -> pl.Series:
     if isinstance(dtype, pl.Datetime):
         if dtype.time_zone:
             column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return column.dt.cast_time_unit("us")
+        return within_calendar(column.dt.cast_time_unit("us"))
+    if dtype == pl.Date:
+        return within_calendar(column)
     if dtype == pl.Duration:
         return column.dt.total_microseconds() / 1e6
     if dtype in (pl.Categorical, pl.Enum, pl.Time):

@@ -18,6 +18,7 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _PART = r"\d{1,4}|[a-z]{3,9}"
 _GAP = r"(?:st|nd|rd|th)?(?:[-/]|[.,] ?|\., | +)"
 _DATE = rf"^{_WEEKDAY}(?<a>{_PART}){_GAP}(?<b>{_PART}){_GAP}(?<c>\d{{1,4}}){_TIME}$"
+_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?Z?)?$"
 _MICROSECONDS = 1_000_000
 
 
@@ -26,6 +27,9 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
 
     The two agree when the year leads or the month is named. Two-digit years are 1969 to 2068.
     """
+    if text.str.contains(_ISO).all():
+        moments = within_calendar(_read_iso(text))
+        return pl.DataFrame({"day_first": moments, "month_first": moments})
     # Such text is a version or a code, far more often than a date.
     dotted = pl.col("text").str.contains(r"^(?:\d\.\d+|\d+\.\d)\.\d\d?$")
     parts = (
@@ -64,10 +68,25 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
             .otherwise(number)
         )
 
-    return parts.select(
+    readings = parts.select(
         day_first=moment(by_name(a), pl.coalesce(named_a, named_b, b)),
         month_first=moment(by_name(b), pl.coalesce(named_a, named_b, a)),
     )
+    return pl.DataFrame([within_calendar(reading) for reading in readings])
+
+
+def within_calendar(dates: pl.Series) -> pl.Series:
+    """Null outside the years 1 to 9999, where databases keep their "never" and "always"."""
+    known = dates.dt.year().is_between(1, 9999).fill_null(False)
+    return dates if known.sum() == dates.count() else dates.set(~known, None)
+
+
+def _read_iso(text: pl.Series) -> pl.Series:
+    """The commonest spelling, at a tenth of the cost."""
+    cell = pl.col("text").str.strip_suffix("Z").str.replace(" ", "T", literal=True)
+    cell = pl.when(cell.str.len_bytes() == 10).then(cell + "T00:00:00").otherwise(cell)
+    moment = cell.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False, cache=False)
+    return text.to_frame("text").select(moment).to_series()
 
 
 def _time_of_day() -> pl.Expr:

@@ -84,8 +84,8 @@ class Evidence:
                 self._note("fraction", text, rows, broken & ~digits)
                 self._note("long", text, rows, broken & digits)
             self._note("zero", text, rows, text.str.starts_with("0") & (text.str.len_bytes() > 1))
-        if "fraction" in self.first and "point" not in self.first:
-            dotted = text.str.contains(".", literal=True)
+        unsettled = "fraction" in self.first and "point" not in self.first
+        if unsettled and (dotted := text.str.contains(".", literal=True)).any():
             grouped = text.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
             self._note("point", text, rows, dotted & ~grouped)
             self._note("point_or_group", text, rows, grouped)
@@ -102,9 +102,15 @@ class Evidence:
         nones = table["text"].str.to_lowercase() == "none"
         self.counts["none"] += int(table["len"].filter(nones).sum())
         table = table.filter(~gaps)
-        for add in (self._add_booleans, self._add_numbers, self._add_dates):
+        # No text is of two kinds, so trying the commonest first only saves work.
+        adders = {
+            "boolean": self._add_booleans,
+            "number": self._add_numbers,
+            "date": self._add_dates,
+        }
+        for kind in sorted(adders, key=lambda kind: -self.counts[kind]):
             if table.height:
-                table = table.filter(~add(table))
+                table = table.filter(~adders[kind](table))
         if table.height:
             self._count("word", table["text"], table["row"], int(table["len"].sum()))
             self._check_codes(table["text"])
@@ -182,4 +188,4 @@ class Evidence:
 
 
 def _first(where: pl.Series) -> int | None:
-    return where.fill_null(False).arg_max() if where.any() else None
+    return where.arg_max() if where.any() else None

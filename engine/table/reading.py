@@ -58,9 +58,10 @@ class Reading:
     def _numbers(self, cells: Cells) -> pl.Series:
         text = cells.text
         numbers = text.cast(pl.Float64, strict=False) if cells.numbers is None else cells.numbers
-        comma = self.decimal == "comma"
-        if comma or not cells.plain:
-            rest = numbers.is_null() | (comma and text.str.contains(".", literal=True))
+        # Then 1.234 was taken for a plain number, and is not one.
+        grouped = self.decimal == "comma" and cells.decimal == "point"
+        if grouped or not cells.plain:
+            rest = numbers.is_null() | (grouped and text.str.contains(".", literal=True))
             distinct = text.filter(rest).drop_nulls().unique()
             if len(distinct):
                 values = prefer(read_numbers(distinct), self.decimal)

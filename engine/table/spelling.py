@@ -18,6 +18,7 @@ GAPS = (
     *sorted({word.lower() for word in LABEL_GAPS}),
     *("", "none", "nil", "nat", "n.a.", "(null)", "(blank)", "-", "--", "–", "—", ".", "?"),
     *("#na", "#nv", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+    *("0000-00-00", "0000-00-00 00:00:00"),
 )
 BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 # One letter is a boolean only in a column that holds nothing else: F is also female.

@@ -25,6 +25,7 @@ from engine.table.grid import Batch, counts_rows, without_empty_rows, without_to
 from engine.table.inference import decide
 from engine.table.options import ReadOptions
 from engine.table.reading import Reading
+from engine.table.spelling import DecimalMark
 from engine.table.summary import ColumnSummary, TableSummary, summarize_column
 from engine.table.wording import listed, quoted, unknown_column
 
@@ -92,7 +93,10 @@ class _Conversion:
         with ExitStack() as stack:
             writer = None
             for frame, positions in _read_ahead(self._batches(notices)):
-                cells = {name: self._cells(frame, name, known) for name in known or frame.columns}
+                cells = {
+                    name: self._cells(frame, name, (readings or {}).get(name), known is not None)
+                    for name in known or frame.columns
+                }
                 if known is None:
                     for name, column in cells.items():
                         self._observe(name, column, positions, rows)
@@ -133,16 +137,20 @@ class _Conversion:
             rows += frame.height
 
     def _cells(
-        self, frame: pl.DataFrame, name: str, known: dict[str, Reading] | None
+        self, frame: pl.DataFrame, name: str, reading: Reading | None, final: bool
     ) -> pl.Series | Cells:
         # A key may first appear far into a file of JSON records.
         column = frame.get_column(name, default=None)
         if column is None:
             column = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
         seen = self.evidence.get(name)
-        text = known[name].dtype == pl.String if known else seen is not None and seen.surely_text
-        labels = text and name not in self.options.number_columns
-        return read_cells(column, self.options.missing_values, labels)
+        decimal: DecimalMark | None = "point"
+        if reading and seen:
+            if reading.dtype == pl.String and (final or seen.surely_text):
+                decimal = None
+            elif reading.decimal == "comma" and "comma" in seen.first:
+                decimal = "comma"
+        return read_cells(column, self.options.missing_values, decimal)
 
     def _observe(
         self, name: str, cells: pl.Series | Cells, positions: pl.Series, rows: int

@@ -82,7 +82,9 @@ class _Reader:
         self._passed_over = self._skipped = 0
         # Each batch costs a little per column, so a wide table comes in larger ones.
         least, most = _BATCH_BYTES
-        wanted = min(max(least, len(self.names) * 2**17), most)
+        usual = min(max(least, len(self.names) * 2**17), most)
+        # The first batch is read with no knowledge of its columns, which is slow.
+        wanted = usual // 4
         blocks: list[pa.RecordBatch] = []
         try:
             for block in self._open():
@@ -91,7 +93,7 @@ class _Reader:
                 blocks.append(block)
                 if sum(block.nbytes for block in blocks) >= wanted:
                     yield self._frame(blocks)
-                    blocks = []
+                    blocks, wanted = [], usual
         except pa.ArrowInvalid as error:
             raise self._explain(error) from error
         if blocks:

@@ -1,6 +1,7 @@
 """Tell a file's format from its content, unpacking it first if need be."""
 
 import bz2
+import errno
 import gzip
 import lzma
 import re
@@ -47,11 +48,18 @@ def open_source(path: Path, scratch: Path, options: ReadOptions, limits: Limits 
         start = _start(path)
         if start.startswith((_ZIP, _OLD_EXCEL)):
             return open_workbook(path, options, limits)
-    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
+    except (
+        EOFError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        NotImplementedError,
+        UnicodeError,
+    ) as error:
         raise _damaged(error) from error
     except OSError as error:
-        # gzip and bz2 report bad data as an OSError; only a fault of the disk has a number.
-        if error.errno:
+        # Bad data gives an OSError with no number, or a seek to nowhere. Others are the disk's.
+        if error.errno not in (None, errno.EINVAL):
             raise
         raise _damaged(error) from error
     check_size(limits, size=path.stat().st_size)

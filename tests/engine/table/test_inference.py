@@ -159,6 +159,13 @@ def test_the_last_batch_can_change_how_the_first_is_read(
     assert frame["x"].to_list() == [expected[0]] * 100 + [expected[1]]
 
 
+def test_decimal_commas_are_read_alike_in_every_batch(read, small_batches):
+    cells = {"0,5": 0.5, "1.234": 1234, "1,234": 1.234, "-1.234,5": -1234.5, "7": 7, "NA": None}
+    assert read(table([*cells] * 50, ";"))[0]["x"].to_list() == [*cells.values()] * 50
+    with pytest.raises(InputError, match="opposite ways"):
+        read(table([*cells] * 50 + ["2.5"], ";"))
+
+
 def test_a_late_stray_word_is_named_by_its_line(read, small_batches):
     lines = [
         "Title",
