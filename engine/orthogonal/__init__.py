@@ -1,0 +1,1 @@
+"""The orthogonal random forest: lassos near a point, trees that refit them, and serving."""
