@@ -17,10 +17,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
+import engine.decisions.prices
 import engine.model.warm
 from app import errors, openapi
 from app.gate import Gate
-from app.routes import datasets, health, jobs, models, predict
+from app.routes import datasets, decide, evidence, health, inference, jobs, models, pages, policies, predict, weights
 from app.serve import PARENT_VARIABLE
 from app.service import Service
 from store.settings import Settings
@@ -34,15 +35,22 @@ log = logging.getLogger("cate")
 # Tried in this order, so the routes that must be fast come first.
 ROUTERS = [
     predict.router,
+    decide.router,
+    inference.router,
     datasets.router,
     models.router,
+    weights.router,
     jobs.router,
+    evidence.router,
+    policies.router,
+    pages.router,
     health.router,
 ]
 
 # Each compiles or loads kernels. The process is ready when all have run.
 WARM_UPS: list[Callable[[], None]] = [
     engine.model.warm.warm_up,
+    engine.decisions.prices.warm_up,
 ]
 
 

@@ -62,12 +62,17 @@ class DirectRoute(APIRoute):
         return handle
 
 
+def _operation_id(route: APIRoute) -> str:
+    """The name of the route's function in a generated client."""
+    return route.name
+
+
 def json_router() -> APIRouter:
-    return APIRouter(route_class=JsonRoute)
+    return APIRouter(route_class=JsonRoute, generate_unique_id_function=_operation_id)
 
 
 def direct_router() -> APIRouter:
-    return APIRouter(route_class=DirectRoute)
+    return APIRouter(route_class=DirectRoute, generate_unique_id_function=_operation_id)
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:

@@ -51,13 +51,14 @@ class Process:
         self, command: list[str], log: Path, environment: Mapping[str, str] = {}, **options: Any
     ) -> None:
         self.command, self.log = command, log
-        self._options = {"env": {**os.environ, **environment}, **options}
+        self.environment = {**os.environ, **environment}
+        self._options = {"stdin": subprocess.DEVNULL, **options}
         self.popen: subprocess.Popen[bytes] | None = None
 
     def start(self) -> Self:
         with open(self.log, "ab") as log:
             self.popen = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self._options
+                self.command, env=self.environment, stdout=log, stderr=log, **self._options
             )
         return self
 

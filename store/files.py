@@ -85,7 +85,11 @@ class Files:
         return {Path(entry["name"]).name: entry["size"] for entry in self._list(folder)}
 
     def folders(self) -> list[str]:
-        return [Path(entry["name"]).name for entry in self._list("")]
+        with _guarded():
+            if self._local:
+                return os.listdir(self._root)
+            # By their files, since some object stores go on listing an emptied folder.
+            return list({Path(name).parent.name for name in self._system.find(self._root)})
 
     def age(self, folder: str) -> float:
         """Seconds since anything was last written to the folder."""

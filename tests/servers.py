@@ -126,6 +126,7 @@ class S3(Server):
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
         }
+        self.options = {"key": key, "secret": secret, "endpoint_url": endpoint}
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
         self.client = botocore.session.get_session().create_client(
             "s3",

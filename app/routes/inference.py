@@ -1,0 +1,200 @@
+"""The Open Inference Protocol, which Triton's and KServe's clients speak."""
+
+from importlib.metadata import version as installed_version
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Request, Response
+from pydantic import BaseModel, Field
+
+from app import examples
+from app.batch import Batch, Data, answer
+from app.body import json_reply
+from app.cache import Loaded
+from app.models import MODELS
+from app.routes.predict import STATISTICS, PredictRequest, predicted
+from app.routing import binary, direct_router, schema_of
+from app.schemas import EXAMPLE, REF, example, in_path
+from app.service import service_of
+from app.tensors import HEADER_LENGTH, InferRequest, read_request
+from engine.arrays import Floats
+from engine.errors import InputError
+from engine.model.model import Model
+from store.errors import Unavailable
+from store.settings import Settings
+
+router = direct_router()
+
+TAGS: list[Any] = ["Open Inference Protocol"]
+ModelName = Annotated[str, in_path(REF, EXAMPLE)]
+ModelVersion = Annotated[str, in_path("A version or an alias.", "1")]
+EXAMPLE_INPUTS = [
+    {"name": name, "shape": [1], "datatype": "BYTES" if isinstance(v, str) else "FP64", "data": [v]}
+    for name, v in examples.ROWS[0].items()
+]
+
+
+class ServerMetadata(BaseModel):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(BaseModel):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class OutputTensor(TensorMetadata):
+    data: list[float | None]
+
+
+class InferReply(BaseModel):
+    model_name: str
+    model_version: str
+    id: str | None = None
+    parameters: dict[str, Any] = Field(description="`effects` and `warnings` are JSON as text.")
+    outputs: list[OutputTensor] = Field(description="Each has the shape [rows, effects].")
+
+
+@router.get("/v2", tags=TAGS, response_model=ServerMetadata)
+async def v2_server(request: Request) -> Response:
+    """The server's name, version and extensions."""
+    name = "cate-service"
+    extensions = ["binary_tensor_data"]
+    return json_reply({"name": name, "version": installed_version(name), "extensions": extensions})
+
+
+@router.get("/v2/health/live", tags=TAGS, response_model=dict[str, bool])
+async def v2_live(request: Request) -> Response:
+    """The process answers."""
+    return json_reply({"live": True})
+
+
+@router.get("/v2/health/ready", tags=TAGS, response_model=dict[str, bool])
+async def v2_ready(request: Request) -> Response:
+    """200 while loaded models can answer, whatever the state of the database and storage."""
+    service = service_of(request)
+    if not service.warm or service.draining:
+        raise Unavailable("not_ready", "The service is starting or stopping.")
+    return json_reply({"ready": True})
+
+
+async def _loaded(request: Request, name: str, version: str | None) -> Loaded[Model]:
+    return await service_of(request).loaded(MODELS, f"{name}@{version}" if version else name)
+
+
+async def _metadata(request: Request, name: str, version: str | None) -> Response:
+    loaded = await _loaded(request, name, version)
+    model = loaded.value
+    inputs = [
+        {"name": f.name, "datatype": "FP64" if f.type == "number" else "BYTES", "shape": [-1]}
+        for f in model.schema.features
+    ]
+    outputs = [
+        {"name": statistic, "datatype": "FP64", "shape": [-1, len(model.effects)]}
+        for statistic in STATISTICS[: None if model.interval_method else 1]
+    ]
+    about = {"name": loaded.version.name, "versions": [str(loaded.version.version)]}
+    return json_reply(about | {"platform": "cate", "inputs": inputs, "outputs": outputs})
+
+
+async def _ready(request: Request, name: str, version: str | None) -> Response:
+    await _loaded(request, name, version)
+    return json_reply({"name": name, "ready": True})
+
+
+async def _infer(request: Request, name: str, version: str | None) -> Response:
+    loaded = await _loaded(request, name, version)
+    model = loaded.value
+    asked: InferRequest
+
+    def decode(body: bytes, settings: Settings) -> tuple[Data, dict[str, Any]]:
+        nonlocal asked
+        length = request.headers.get(HEADER_LENGTH)
+        asked, data = read_request(body, length, model.schema.names, settings)
+        # Clients add parameters of their own, such as a timeout.
+        given = asked.parameters or {}
+        return data, {key: given[key] for key in ("level", "intervals") if key in given}
+
+    def reply(batch: Batch, options: PredictRequest) -> Response:
+        arrays, about = predicted(model, batch, options)
+        head = {"model_name": loaded.version.name, "model_version": str(loaded.version.version)}
+        # The protocol's parameters are strings, numbers and booleans only.
+        parameters = {
+            key: orjson.dumps(value).decode() if isinstance(value, list) else value
+            for key, value in about.items()
+            if value is not None
+        }
+        identity = {} if asked.id is None else {"id": asked.id}
+        return _reply({**head, **identity, "parameters": parameters}, asked, arrays)
+
+    return await answer(request, model, PredictRequest, reply, decode)
+
+
+def _reply(head: dict[str, Any], asked: InferRequest, arrays: dict[str, Floats]) -> Response:
+    usually = (asked.parameters or {}).get("binary_data_output") is True
+    packed = dict.fromkeys(arrays, usually)
+    if asked.outputs:
+        own = {out.name: out.parameters and out.parameters.binary_data for out in asked.outputs}
+        packed = {name: usually if choice is None else bool(choice) for name, choice in own.items()}
+    outputs, raw = [], []
+    for name, as_bytes in packed.items():
+        if name not in arrays:
+            raise InputError("no_intervals", f"There is no output {name!r} without intervals.")
+        values = arrays[name].T
+        output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": values.shape}
+        if as_bytes:
+            raw.append(values.astype("<f8", copy=False).tobytes())
+            output["parameters"] = {"binary_data_size": len(raw[-1])}
+        else:
+            output["data"] = values.ravel()
+        outputs.append(output)
+    text = json_reply(head | {"outputs": outputs})
+    if not raw:
+        return text
+    headers = {HEADER_LENGTH: str(len(text.body))}
+    return Response(b"".join([text.body, *raw]), 200, headers, "application/octet-stream")
+
+
+def _add_routes(suffix: str, method: str, handle: Any, title: str, **options: Any) -> None:
+    """The protocol has each model route twice: with a version, and without."""
+
+    async def newest(request: Request, name: ModelName) -> Response:
+        return await handle(request, name, None)
+
+    async def exact(request: Request, name: ModelName, version: ModelVersion) -> Response:
+        return await handle(request, name, version)
+
+    for path, endpoint, ending in (("", newest, ""), ("/versions/{version}", exact, "_version")):
+        router.add_api_route(
+            "/v2/models/{name}" + path + suffix,
+            endpoint,
+            methods=[method],
+            name=f"v2_{title}{ending}",
+            tags=TAGS,
+            **options,
+        )
+
+
+_json = {"schema": schema_of(InferRequest), "examples": example({"inputs": EXAMPLE_INPUTS})}
+_add_routes(
+    "/infer",
+    "POST",
+    _infer,
+    "infer",
+    response_model=InferReply,
+    responses={200: {"content": binary("application/octet-stream")}},
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _json}}},
+)
+_add_routes("", "GET", _metadata, "metadata", response_model=ModelMetadata)
+_add_routes("/ready", "GET", _ready, "model_ready", response_model=dict[str, str | bool])

@@ -1,0 +1,148 @@
+"""The Open Inference Protocol's tensors, in JSON and in its binary extension."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import polars as pl
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
+
+from app.batch import Data
+from app.body import check_depth
+from engine.arrays import Array
+from engine.errors import InputError
+from store.settings import Settings
+from worker.unpacking import check_rows
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+DTYPES = {
+    "BOOL": "?",
+    **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+    **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+}
+# Below this many rows, lists are encoded faster than a table can be built.
+TABLE_ROWS = 200
+
+Datatype = Literal[*DTYPES, "BYTES"]  # type: ignore[valid-type]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class InputParameters(BaseModel):
+    binary_data_size: Count | None = None
+
+
+class InputTensor(BaseModel):
+    name: str
+    shape: list[Count] = Field(min_length=1, max_length=2)
+    datatype: Datatype
+    parameters: InputParameters | None = None
+    data: list[Any] | None = None
+
+
+class OutputParameters(BaseModel):
+    binary_data: bool | None = None
+
+
+class RequestedOutput(BaseModel):
+    name: Literal["estimate", "std_error", "lower", "upper"]
+    parameters: OutputParameters | None = None
+
+
+class InferRequest(BaseModel):
+    id: str | None = None
+    inputs: list[InputTensor] = Field(
+        min_length=1,
+        description="One tensor per feature, by name; or a single one of shape [rows, features] "
+        "in the order of the model's metadata.",
+    )
+    outputs: list[RequestedOutput] | None = None
+    parameters: dict[str, str | bool | float] | None = Field(
+        None, description="`level`, `intervals` and `binary_data_output`."
+    )
+
+
+def read_request(
+    body: bytes, header_length: str | None, features: list[str], settings: Settings
+) -> tuple[InferRequest, Data]:
+    if header_length is not None and not (header_length.isdecimal() and len(header_length) < 12):
+        raise _invalid(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
+    end = len(body) if header_length is None else int(header_length)
+    check_depth(body[:end], settings.max_json_depth)
+    try:
+        # Not orjson, since Triton's client writes a bare NaN.
+        request = InferRequest.model_validate(from_json(body[:end]))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+    except ValueError as error:
+        raise _invalid(f"The body is not valid JSON: {error}.") from None
+    columns: dict[str, Any] = {}
+    for tensor in request.inputs:
+        check_rows(tensor.shape[0], settings)
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        if size is None:
+            values = _listed(tensor)
+        else:
+            values, end = _unpacked(tensor, memoryview(body)[end : end + size]), end + size
+        if len(values) != math.prod(tensor.shape):
+            raise _invalid(f"Input {tensor.name!r} has {len(values)} values for {tensor.shape}.")
+        if tensor.name in columns:
+            raise _invalid(f"Input {tensor.name!r} is given twice.")
+        columns |= _columns(tensor, values, features, alone=len(request.inputs) == 1)
+    if end != len(body):
+        raise _invalid("The inputs' binary_data_size values do not add up to the body's length.")
+    return request, _data(columns)
+
+
+def _listed(tensor: InputTensor) -> list[Any]:
+    if tensor.data is None:
+        raise _invalid(f"Input {tensor.name!r} has neither data nor a binary_data_size.")
+    if not (tensor.data and isinstance(tensor.data[0], list)):
+        return tensor.data
+    width = math.prod(tensor.shape[1:])
+    if not all(isinstance(row, list) and len(row) == width for row in tensor.data):
+        raise _invalid(f"The rows of input {tensor.name!r} do not fit the shape {tensor.shape}.")
+    return [value for row in tensor.data for value in row]
+
+
+def _unpacked(tensor: InputTensor, raw: memoryview) -> Array | list[str]:
+    try:
+        if tensor.datatype != "BYTES":
+            values = np.frombuffer(raw, DTYPES[tensor.datatype])
+            return values.astype(np.float64) if values.dtype.kind == "f" else values
+        texts, end = list[str](), 0
+        while end < len(raw) and len(texts) <= math.prod(tensor.shape):
+            start = end + 4
+            end = start + int.from_bytes(raw[end:start], "little")
+            texts.append(str(raw[start:end], "utf-8"))
+        if end == len(raw):
+            return texts
+    except ValueError:
+        pass
+    raise _invalid(f"The bytes of input {tensor.name!r} are not {tensor.shape} {tensor.datatype}.")
+
+
+def _columns(tensor: InputTensor, values: Any, features: list[str], alone: bool) -> dict[str, Any]:
+    width = math.prod(tensor.shape[1:])
+    if alone and tensor.name not in features and tensor.shape[1:] == [len(features)] and features:
+        return {name: values[place::width] for place, name in enumerate(features)}
+    if width != 1:
+        raise _invalid(
+            f"Input {tensor.name!r} has the shape {tensor.shape}. Send one tensor of shape [rows] "
+            f"per feature, or a single one of shape [rows, {len(features)}]."
+        )
+    return {tensor.name: values}
+
+
+def _data(columns: dict[str, Any]) -> Data:
+    lengths = {len(values) for values in columns.values()}
+    arrays = [name for name, values in columns.items() if isinstance(values, np.ndarray)]
+    if len(arrays) == len(columns) and len(lengths) == 1 and min(lengths) >= TABLE_ROWS:
+        return pl.DataFrame(columns)
+    return columns | {name: columns[name].tolist() for name in arrays}
+
+
+def _invalid(message: str) -> InputError:
+    return InputError("invalid_tensor", message)
