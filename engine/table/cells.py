@@ -26,15 +26,22 @@ class Cells:
 
 
 def read_cells(
-    column: pl.Series, missing: Sequence[str], decimal: DecimalMark | None
+    column: pl.Series, missing: Sequence[str], decimal: DecimalMark | None, whole: bool
 ) -> pl.Series | Cells:
-    """Cells for text, with no numbers read if `decimal` is None. A typed column stays a series."""
+    """Cells for text; a column that its file gave a type stays a series.
+
+    The rest are hints: no numbers are read if `decimal` is None, and integers first if `whole`.
+    """
     missing = [value.strip() for value in missing]
     codes = [*pl.Series(missing).cast(pl.Float64, strict=False).drop_nulls()] if missing else []
     if column.dtype != pl.String:
         if codes and column.dtype.is_numeric():
             return blank(column, column.cast(pl.Float64).is_in(codes))
         return column
+    if whole and not missing:
+        cells = Cells(column, column.cast(pl.Int64, strict=False), "point")
+        if cells.plain:
+            return cells
     cells = _parsed(column, decimal)
     if missing or not cells.plain:
         text = column.str.strip_chars(_PADDING)

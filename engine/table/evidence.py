@@ -2,12 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import get_args
 
 import polars as pl
 
 from engine.table.cells import Cells
 from engine.table.dates import read_dates
-from engine.table.spelling import LABEL_GAPS, is_gap, read_booleans, read_numbers, read_units
+from engine.table.spelling import (
+    LABEL_GAPS,
+    DecimalMark,
+    is_gap,
+    read_booleans,
+    read_numbers,
+    read_units,
+)
 
 # Distinct values are remembered up to this many.
 FEW = 20
@@ -43,6 +51,15 @@ class Evidence:
         words = self.counts["word"]
         return words >= _SURELY_TEXT and words >= 10 * (self.counts.total() - words)
 
+    @property
+    def decimal(self) -> DecimalMark | None:
+        """The column's mark, if it holds nothing but bare decimals that show it."""
+        marks = [mark for mark in get_args(DecimalMark) if mark in self.first]
+        pure = self.counts["number"] == self.counts.total() and not self.seen.get("gap")
+        grouped = marks == ["point"] and "comma_or_group" in self.first
+        bare = list(self.units) == [""] and not grouped
+        return marks[0] if pure and bare and len(marks) == 1 else None
+
     def distinct(self, kind: str) -> int:
         return len(self.seen.get(kind, ()))
 
@@ -62,11 +79,12 @@ class Evidence:
         if numbers is None:
             self._add_words(text, rows)
             return
-        if cells.plain and not numbers.is_nan().any():
+        if cells.plain and (numbers.dtype == pl.Int64 or not numbers.is_nan().any()):
             self._add_plain(text, numbers, rows)
             return
         plain = numbers.is_not_nan().fill_null(False)
-        self._add_plain(text.filter(plain), numbers.filter(plain), rows.filter(plain))
+        if plain.any():
+            self._add_plain(text.filter(plain), numbers.filter(plain), rows.filter(plain))
         rest = ~plain & text.is_not_null()
         if rest.any():
             self._add_rest(text.filter(rest), rows.filter(rest))
@@ -78,12 +96,13 @@ class Evidence:
         if "" not in self.units and (at := _first(numbers != 0)) is not None:
             self.units[""] = Example(text[at], rows[at])
         if "fraction" not in self.first:
-            broken = text.cast(pl.Int64, strict=False).is_null() & text.is_not_null()
-            if broken.any():
+            whole = numbers if numbers.dtype == pl.Int64 else text.cast(pl.Int64, strict=False)
+            if whole.null_count() > text.null_count():
+                broken = whole.is_null() & text.is_not_null()
                 digits = text.str.contains(r"^\d+$")
                 self._note("fraction", text, rows, broken & ~digits)
                 self._note("long", text, rows, broken & digits)
-            self._note("zero", text, rows, text.str.starts_with("0") & (text.str.len_bytes() > 1))
+            self._note("zero", text, rows, text.str.starts_with("0") & (text != "0"))
         unsettled = "fraction" in self.first and "point" not in self.first
         if unsettled and (dotted := text.str.contains(".", literal=True)).any():
             grouped = text.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")

@@ -36,6 +36,8 @@ class Reading:
         if self.dtype == pl.String:
             return blank(text, text.is_in(self.gaps)) if self.gaps else text
         if self.dtype == pl.Int64:
+            if column.numbers is not None and column.numbers.dtype == pl.Int64:
+                return column.numbers
             return text.cast(pl.Int64, strict=False)
         if self.dtype == pl.Float64:
             return self._numbers(column)

@@ -90,8 +90,8 @@ class _Conversion:
         summaries: dict[str, ColumnSummary] = {}
         notices: list[Notice] = []
         rows = 0
-        with ExitStack() as stack:
-            writer = None
+        with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+            writer, written = None, pool.submit(lambda: None)
             for frame, positions in _read_ahead(self._batches(notices)):
                 cells = {
                     name: self._cells(frame, name, (readings or {}).get(name), known is not None)
@@ -112,7 +112,9 @@ class _Conversion:
                     summaries[column.name] = summarize_column(column, summaries.get(column.name))
                 table = clean.to_arrow()
                 writer = writer or stack.enter_context(_writer(target, table.schema))
-                writer.write_table(table)
+                written.result()
+                written = pool.submit(writer.write_table, table)
+            written.result()
         summary = TableSummary(rows=rows, columns=list(summaries.values()), warnings=notices)
         return summary, readings or {}
 
@@ -150,7 +152,8 @@ class _Conversion:
                 decimal = None
             elif reading.decimal == "comma" and "comma" in seen.first:
                 decimal = "comma"
-        return read_cells(column, self.options.missing_values, decimal)
+        whole = reading is not None and reading.dtype == pl.Int64
+        return read_cells(column, self.options.missing_values, decimal, whole)
 
     def _observe(
         self, name: str, cells: pl.Series | Cells, positions: pl.Series, rows: int
@@ -160,6 +163,10 @@ class _Conversion:
             seen.add_text(cells, positions)
         else:
             seen.add_typed(cells, positions)
+        if seen.decimal and name not in self.options.text_columns:
+            self.source.numbers[name] = seen.decimal
+        else:
+            self.source.numbers.pop(name, None)
         if name in self.source.unnamed and self.options.header is not False:
             column = cells.text if isinstance(cells, Cells) else cells
             seen.counts_from = counts_rows(column, rows, seen.counts_from)
@@ -198,10 +205,14 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _writer(target: Path, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
-    # Looking for repeats among floats takes longer than all the rest of the writing.
-    repeating = [field.name for field in schema if field.type != pa.float64()]
+    # Floats seldom repeat or shrink, and trying takes longer than all the rest of the writing.
+    others = [field.name for field in schema if field.type != pa.float64()]
     return pyarrow.parquet.ParquetWriter(
-        target, schema, use_dictionary=repeating, write_statistics=False
+        target,
+        schema,
+        use_dictionary=others,
+        compression=dict.fromkeys(others, "snappy") or "none",
+        write_statistics=False,
     )
 
 

@@ -1,21 +1,23 @@
-"""CSV and its kin, streamed through Arrow's parser with every cell as text."""
+"""CSV and its kin, streamed in batches."""
 
 import csv
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from engine.errors import InputError, notice
+from engine.errors import InputError, Notice, notice
 from engine.limits import Limits
 from engine.table.files.encoding import undecodable
 from engine.table.files.header import OPTIONS, find_header
 from engine.table.files.lines import LONGEST_LINE, Dialect, line_too_long, read_head, read_lines
+from engine.table.files.plain import has_lone_return, read_plain
 from engine.table.files.source import Source, check_size, name_columns, unreadable_file
 from engine.table.options import ReadOptions
+from engine.table.spelling import DecimalMark
 from engine.table.wording import counted, quoted
 
 # Finding a row's line means reading up to it slowly, so later rows are given by their number.
@@ -31,16 +33,16 @@ def open_delimited(
     header = find_header(head, options)
     check_size(limits, columns=len(header.names))
     names, unnamed = name_columns(header.names, options)
-    grouping_points = "likely" if dialect.separator == ";" else "possible"
+    semicolons = dialect.separator == ";"
     if dialect.separator == " " or _spaces_before_quotes(path, dialect, head[-1].end):
         path, dialect = _rewrite(path, scratch, dialect, header.lines), Dialect(",")
     reader = _Reader(path, dialect, header.lines, names, options.ragged, limits)
-    source = Source(
-        reader.batches,
+    source: Source = Source(
+        lambda: reader.batches(source.numbers),
         reader.locate,
         unnamed,
         grid=True,
-        grouping_points=grouping_points,
+        grouping_points="likely" if semicolons else "possible",
         options=(*OPTIONS, "separator", "quotes", "ragged"),
         notices=reader.notices,
     )
@@ -73,31 +75,51 @@ class _Reader:
     ) -> None:
         self.path, self.dialect, self.skipped_lines = path, dialect, skipped_lines
         self.names, self.ragged, self.limits = names, ragged, limits
-        self.notices: list[dict[str, object]] = []
+        self.notices: list[Notice] = []
         self._quotes_checked = not dialect.quotes
-        self._passed_over = self._skipped = 0
+        self._passed_over = self._skipped = self._plain_rows = 0
         self._refused: pyarrow.csv.InvalidRow | None = None
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        self._passed_over = self._skipped = 0
+    def batches(self, numbers: Mapping[str, DecimalMark]) -> Iterator[pl.DataFrame]:
+        self._passed_over = self._skipped = self._plain_rows = 0
         # Each batch costs a little per column, so a wide table comes in larger ones.
         least, most = _BATCH_BYTES
         usual = min(max(least, len(self.names) * 2**17), most)
-        # The first batch is read with no knowledge of its columns, which is slow.
-        wanted = usual // 4
+        # The first batches are read with no knowledge of their columns, which is slow.
+        sizes = chain([usual // 8] * 2, repeat(usual))
+        with self.path.open("rb") as file:
+            title = b"".join(file.readline(LONGEST_LINE) for _ in range(self.skipped_lines))
+            start = 0
+            while not has_lone_return(title):
+                block = file.read(next(sizes)) + (end := file.readline(LONGEST_LINE))
+                if not block:
+                    return
+                if len(end) == LONGEST_LINE:
+                    break
+                frame = read_plain(block, self.dialect.separator, self.names, dict(numbers))
+                if frame is None:
+                    break
+                start = file.tell()
+                self._plain_rows += frame.height
+                yield frame
+        yield from self._careful_batches(start, sizes)
+
+    def _careful_batches(self, start: int, sizes: Iterator[int]) -> Iterator[pl.DataFrame]:
+        """The rest of the file from a byte on, through Arrow, which reports ragged lines."""
         blocks: list[pa.RecordBatch] = []
+        wanted = next(sizes)
         try:
-            for block in self._open():
+            for block in self._open(start):
                 if not self._quotes_checked and any(map(_has_line_break, block.columns)):
                     self._check_quotes()
                 blocks.append(block)
                 if sum(block.nbytes for block in blocks) >= wanted:
-                    yield self._frame(blocks)
-                    blocks, wanted = [], usual
+                    yield pl.DataFrame(pa.Table.from_batches(blocks))
+                    blocks, wanted = [], next(sizes)
         except pa.ArrowInvalid as error:
             raise self._explain(error) from error
         if blocks:
-            yield self._frame(blocks)
+            yield pl.DataFrame(pa.Table.from_batches(blocks))
         if self._skipped and not any(known["code"] == "ragged_rows" for known in self.notices):
             message = f"Skipped {counted(self._skipped, 'line')} with too few or too many values."
             self.notices.append(notice("ragged_rows", message, count=self._skipped))
@@ -109,12 +131,14 @@ class _Reader:
                 return f"line {number}"
         return f"data row {row + 1}"
 
-    def _open(self) -> pyarrow.csv.CSVStreamingReader:
+    def _open(self, start: int) -> pyarrow.csv.CSVStreamingReader:
+        file = pa.OSFile(str(self.path))
+        file.seek(start)
         return pyarrow.csv.open_csv(
-            pa.OSFile(str(self.path)),
+            file,
             pyarrow.csv.ReadOptions(
                 column_names=self.names,
-                skip_rows=self.skipped_lines,
+                skip_rows=0 if start else self.skipped_lines,
                 block_size=LONGEST_LINE,
                 use_threads=False,
             ),
@@ -131,9 +155,6 @@ class _Reader:
                 strings_can_be_null=True,
             ),
         )
-
-    def _frame(self, blocks: list[pa.RecordBatch]) -> pl.DataFrame:
-        return pl.DataFrame(pa.Table.from_batches(blocks))
 
     def _keeps(self, width: int) -> bool:
         return width == len(self.names) or (self.ragged == "pad" and width < len(self.names))
@@ -175,9 +196,9 @@ class _Reader:
             self._check_quotes()
         if row is None:
             return line_too_long() if "straddl" in str(error) else unreadable_file(str(error))
-        position = row.number - self.skipped_lines - 1
+        position = row.number - 1 + (self._plain_rows or -self.skipped_lines)
         found = islice(self._widths(), position, None) if position < _LOCATED_ROWS else iter(())
-        line = next(found, (row.number, 0))[0]
+        line = next(found, (self.skipped_lines + position + 1, 0))[0]
         short = row.actual_columns < row.expected_columns
         remedy = ", or `ragged=pad` to read the absent values as missing" if short else ""
         return InputError(

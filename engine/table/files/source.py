@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import polars as pl
 
 from engine.errors import InputError, LimitError, Notice
 from engine.limits import Limits
 from engine.table.options import ReadOptions
+from engine.table.spelling import DecimalMark
 from engine.table.wording import quoted
 
 # What programs call a column that has no name, and the names that polars takes for patterns.
@@ -28,9 +30,11 @@ class Source:
     # Typed by people or spreadsheets, so it may hold empty rows and a row of totals.
     grid: bool = False
     # Whether 1.234 may mean a thousand and more: "likely" where semicolons hint at decimal commas.
-    grouping_points: str = "never"
+    grouping_points: Literal["never", "possible", "likely"] = "never"
     # The options that only some formats take, as far as this one did.
     options: tuple[str, ...] = ()
+    # Kept up by the consumer: columns so far of plain decimals, which a reader may give as floats.
+    numbers: dict[str, DecimalMark] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
 
 

@@ -166,6 +166,30 @@ def test_decimal_commas_are_read_alike_in_every_batch(read, small_batches):
         read(table([*cells] * 50 + ["2.5"], ";"))
 
 
+@pytest.mark.parametrize(("separator", "half"), [(",", "0.5"), (";", "0,5"), (";", "0.5")])
+def test_a_settled_number_column_still_notices_what_comes_late(
+    read, small_batches, separator, half
+):
+    def ending(cell, **options):
+        return read(table([half] * 300 + [cell] + [half] * 50, separator), **options)[0]["x"][300]
+
+    assert ending("NA") is ending("nan") is ending(" ") is None
+    assert ending(" 2 ") == ending("$2") == 2
+    assert ending("1.234") == (1234 if "," in half else 1.234)
+    assert ending("1,234") == (1.234 if "," in half else 1234)
+    assert ending("2.50", text_columns=["x"]) == "2.50"
+    for stray in ("oops", "2x", "1 2", "-x"):
+        with pytest.raises(InputError, match=r"\(line 302\)"):
+            ending(stray)
+
+
+@pytest.mark.parametrize("lines", [["1"], ["1,2,3"], ["1", "1,2,3"], ["1,2,3", "1"], ["1", "1,2,"]])
+def test_a_late_ragged_line_is_named(read, small_batches, lines):
+    for before in (200, 203):
+        with pytest.raises(InputError, match=f"Line {before + 4} has"):
+            read("\n".join(["Title", "", "n,x", *["1,0.5"] * before, *lines, "2,0.5"]))
+
+
 def test_a_late_stray_word_is_named_by_its_line(read, small_batches):
     lines = [
         "Title",
