@@ -11,7 +11,9 @@ from pydantic import BeforeValidator, Field
 
 from engine.errors import InputError
 from engine.estimators import options
-from engine.learners.options import Stack, typed
+from engine.estimators.checks import check_options, check_table
+from engine.learners.options import Options, typed
+from engine.table.summary import TableSummary
 
 if TYPE_CHECKING:
     from engine.spec import ModelSpec
@@ -33,7 +35,7 @@ _ANY_TREATMENT: tuple[Capability, ...] = (*_ARMS, "continuous", "several_treatme
 
 @dataclass(frozen=True)
 class Estimator:
-    options: type[options.CrossFitted]
+    options: type[Options]
     summary: str
     supports: tuple[Capability, ...]
 
@@ -56,6 +58,21 @@ ESTIMATORS: dict[str, Estimator] = {
         ),
         Estimator(options.DRLearner, "Any final learner on doubly robust scores.", _ARMS),
         Estimator(
+            options.DML,
+            "Double machine learning: coefficients of the effect on a basis of the features.",
+            (*_ANY_TREATMENT, "instrument", "two_way_clusters"),
+        ),
+        Estimator(
+            options.Stratified,
+            "Differences in means within the cells of discrete features and confounders.",
+            (*_ARMS, "two_way_clusters"),
+        ),
+        Estimator(
+            options.CausalTree,
+            "One honest tree, readable as rules.",
+            (*_ANY_TREATMENT, "instrument", "two_way_clusters"),
+        ),
+        Estimator(
             options.CausalForest,
             "An honest forest that solves the residual regression near each point.",
             (*_ANY_TREATMENT, "instrument"),
@@ -75,6 +92,9 @@ AnyEstimator = (
     | options.XLearner
     | options.RLearner
     | options.DRLearner
+    | options.DML
+    | options.Stratified
+    | options.CausalTree
     | options.CausalForest
     | options.OrthogonalForest
 )
@@ -94,7 +114,7 @@ def describe() -> list[dict[str, Any]]:
     ]
 
 
-def check_support(spec: "ModelSpec") -> None:
+def check_support(spec: "ModelSpec", summary: TableSummary | None = None) -> None:
     """Refuse what the resolved spec's estimator cannot do, naming the estimators that can."""
     needs = _needs(spec)
     name = spec.estimator.type
@@ -107,7 +127,9 @@ def check_support(spec: "ModelSpec") -> None:
             f"These support this spec: {', '.join(able) or 'none'}.",
             estimators=able,
         )
-    _check_options(spec)
+    check_options(spec)
+    if summary:
+        check_table(spec, summary)
 
 
 def _needs(spec: "ModelSpec") -> list[Capability]:
@@ -119,20 +141,3 @@ def _needs(spec: "ModelSpec") -> list[Capability]:
     if len(spec.clusters) > 1:
         needs.append("two_way_clusters")
     return needs
-
-
-def _check_options(spec: "ModelSpec") -> None:
-    chosen = spec.estimator
-    if getattr(chosen, "quantiles", None) and (spec.instrument or not spec.discrete):
-        raise InputError(
-            "unsupported", "quantiles need a discrete treatment and no instrument. Remove them."
-        )
-    no_final_stage = (
-        isinstance(chosen, options.SLearner | options.TLearner) and not spec.confounders
-    )
-    if no_final_stage and getattr(chosen.learners, "final", None) != Stack():
-        raise InputError(
-            "unused_option",
-            f"Without confounders {chosen.type} has no final stage. Remove learners.final, "
-            "or choose learners.outcome.",
-        )

@@ -1,0 +1,200 @@
+"""Double machine learning (Chernozhukov et al. 2018), with the effect τ(x) = β · ψ(x).
+
+β solves Σ w (Z̃ ⊗ ψ) (Ỹ − β · T̃ ⊗ ψ) = 0, where Z̃ is the instrument's residual or else T̃ itself.
+With arms and confounders that would weight effects by Var(T | covariates), so there each arm's
+doubly robust score is regressed on ψ instead. A constant basis is always the first form.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from engine.arrays import Floats, Ints
+from engine.errors import InputError, Notice, notice
+from engine.estimators.dml_basis import Basis, choose_basis
+from engine.estimators.estimate import Estimate, variance_weighted
+from engine.estimators.options import DML
+from engine.estimators.partition import Report
+from engine.inference.sandwich import covariance, degrees_of_freedom
+from engine.inference.scores import effect_scores, needs_scores
+from engine.learners.task import BLOCK, predict
+from engine.model.effects import Replicated
+from engine.model.predictors import Affine
+from engine.model.terms import Terms
+from engine.nuisance import Nuisances
+from engine.run import Run
+
+_SINGULAR = 1e-13
+_CLUSTERS_PER_TERM = 4
+
+
+def fit(nuisances: Nuisances, options: DML, replicates: int | None, run: Run) -> Estimate:
+    sample, basis = nuisances.sample, choose_basis(nuisances, options)
+    terms = basis.predictor
+    fits, spreads = [], []
+    out_of_fold = np.empty(sample.treatment.shape)
+    for repeat in range(options.repeats):
+        part = run.stage("solving", repeat / options.repeats, (repeat + 1) / options.repeats)
+        equations = _equations(_refolded(nuisances, repeat), terms, options)
+        solved = [equation.solve(replicates, part) for equation in equations]
+        fits.append(np.concatenate([each.coefficients for each in solved]))
+        spreads.append(np.concatenate([each.covariances for each in solved]))
+        if not repeat:
+            for fold, others in enumerate(np.hstack([each.without_fold for each in solved])):
+                rows = np.flatnonzero(nuisances.folds == fold)
+                out_of_fold[rows] = predict(Affine.of(terms, others.T), nuisances.features, rows)
+    # The spread between repeats is error that one choice of folds would have hidden.
+    coefficients = np.mean(fits, axis=0)
+    between = np.einsum("rki,rkj->kij", fits - coefficients, fits - coefficients) / len(fits)
+    roots = np.array([_root(each) for each in np.mean(spreads, axis=0) + between])
+    draws = Affine.of(terms, roots.transpose(1, 2, 0).reshape(terms.outputs, -1))
+    report, (names, to_units) = Report(nuisances, replicates), basis.in_own_units()
+    table = [
+        {"treatment": treatment, "term": name, **report.numbers(value, error)}
+        for treatment, own, root in zip(sample.effect_names, coefficients, roots, strict=True)
+        for name, value, error in zip(
+            names, to_units @ own, np.linalg.norm(to_units @ root, axis=1), strict=True
+        )
+    ]
+    return Estimate(
+        Replicated(Affine.of(terms, coefficients.T), None if replicates == 0 else draws, True),
+        out_of_fold,
+        report.method,
+        {"coefficients": table},
+        [*basis.warnings, *_warnings(nuisances, options, basis)],
+        report.freedom,
+    )
+
+
+@dataclass(frozen=True)
+class _Solution:
+    coefficients: Floats  # (effects, terms)
+    covariances: Floats  # (effects, terms, terms)
+    without_fold: Floats  # (folds, effects, terms)
+
+
+@dataclass(frozen=True)
+class _Equation:
+    nuisances: Nuisances
+    terms: Terms
+    outcome: Floats
+    treatment: Floats  # (rows, effects)
+    instrument: Floats
+
+    def solve(self, replicates: int | None, run: Run) -> _Solution:
+        folds, shape = self.nuisances.folds, (self.treatment.shape[1], self.terms.outputs)
+        by_fold = run.silent().map(
+            lambda fold: self._sums(np.flatnonzero(folds == fold)), range(folds.max() + 1)
+        )
+        total = np.sum(by_fold, axis=0)
+        # Each unknown on its own scale, so that no unit decides what counts as singular.
+        left = np.abs(total[:, :-1]).max(axis=1, keepdims=True) + np.finfo(float).tiny
+        right = np.abs(total[:, :-1] / left).max(axis=0) + np.finfo(float).tiny
+        scaled = total[:, :-1] / left / right
+        if np.linalg.cond(scaled) * _SINGULAR > 1:
+            raise InputError(
+                "collinear_terms",
+                "The treatment does not vary enough to tell dml's terms apart. Choose a simpler "
+                "basis or fewer features.",
+            )
+        inverse = np.linalg.inv(scaled) / left.T / right[:, None]
+        found = inverse @ total[:, -1]
+
+        def moved(sums: Floats) -> Floats:
+            """The solution on some rows. What they cannot determine stays where it is."""
+            gap = (sums[:, -1] - sums[:, :-1] @ found) / left[:, 0]
+            matrix = sums[:, :-1] / left / right
+            step = scipy.linalg.lstsq(matrix, gap, _SINGULAR, lapack_driver="gelsy")[0]
+            return found + step / right
+
+        def half(index: int) -> Floats:
+            rows = self.nuisances.units.half(run.random("half", index))
+            return moved(self._sums(np.flatnonzero(rows)))
+
+        spread = np.zeros(inverse.shape)
+        if replicates:
+            spread = np.atleast_2d(np.cov(run.map(half, range(replicates)), rowvar=False))
+        elif replicates is None:
+            spread = self._sandwich(found, inverse)
+        return _Solution(
+            found.reshape(shape),
+            np.einsum("kikj->kij", spread.reshape(*shape, *shape)),
+            np.reshape([moved(total - own) for own in by_fold], (-1, *shape)),
+        )
+
+    def _blocks(self, rows: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
+        """Some of the rows, their weighted Z̃ ⊗ ψ, and their T̃ ⊗ ψ."""
+        for some in np.array_split(rows, len(rows) // BLOCK + 1):
+            terms = self.terms(self.nuisances.features.take(some))[:, None, :]
+            weighted = self.nuisances.sample.weight[some, None] * self.instrument[some]
+            left, right = weighted[:, :, None] * terms, self.treatment[some, :, None] * terms
+            yield some, left.reshape(len(some), -1), right.reshape(len(some), -1)
+
+    def _sums(self, rows: Ints) -> Floats:
+        """[A | b] over these rows."""
+        sums = np.zeros(self.treatment.shape[1] * self.terms.outputs + np.arange(2))
+        for some, left, right in self._blocks(rows):
+            sums[:, :-1] += left.T @ right
+            sums[:, -1] += self.outcome[some] @ left
+        return sums
+
+    def _sandwich(self, coefficients: Floats, inverse: Floats) -> Floats:
+        """Rows are summed a block at a time, so that no (rows, unknowns) array is ever made."""
+        sample, size = self.nuisances.sample, len(coefficients)
+        clustered = sample.clusters.shape[1] > 0
+        joint = sample.clusters @ sample.rows ** np.arange(sample.clusters.shape[1])
+        _, first, cell = np.unique(joint, return_index=True, return_inverse=True)
+        sums = np.zeros((len(first) if clustered else size, size))
+        for some, left, right in self._blocks(np.arange(sample.rows)):
+            influence = left * (self.outcome[some] - right @ coefficients)[:, None] @ inverse.T
+            if clustered:
+                np.add.at(sums, cell[some], influence)
+            else:
+                sums += covariance(influence, sample.clusters[some])
+        spread = covariance(sums, sample.clusters[first]) if clustered else sums
+        return spread * (sample.rows - 1) / (sample.rows - size)
+
+
+def _equations(nuisances: Nuisances, terms: Terms, options: DML) -> list[_Equation]:
+    if needs_scores(nuisances) and options.basis != "constant":
+        ones = np.ones((nuisances.sample.rows, 1))
+        return [_Equation(nuisances, terms, own, ones, ones) for own in effect_scores(nuisances).T]
+    treatment = nuisances.treatment_residual
+    instrument = treatment if nuisances.sample.instrument is None else nuisances.lever
+    return [_Equation(nuisances, terms, nuisances.direct_outcome_residual, treatment, instrument)]
+
+
+def _refolded(nuisances: Nuisances, repeat: int) -> Nuisances:
+    if not repeat:
+        return nuisances
+    other = nuisances.variant()
+    other.features = nuisances.features
+    other.folds = other.units.folds(nuisances.fold_count, nuisances.run.random("folds", repeat))
+    return other
+
+
+def _root(matrix: Floats) -> Floats:
+    """R with R R' = matrix."""
+    spread = np.sqrt(np.diag(matrix).clip(np.finfo(float).tiny))
+    sizes, axes = np.linalg.eigh(matrix / spread / spread[:, None])
+    return spread[:, None] * axes * np.sqrt(sizes.clip(0))
+
+
+def _warnings(nuisances: Nuisances, options: DML, basis: Basis) -> list[Notice]:
+    sample, found = nuisances.sample, variance_weighted(nuisances)
+    if options.basis == "constant" and sample.covariates.shape[1] and not sample.randomized:
+        message = (
+            "This one effect gives more weight to the rows whose treatment varies more given the "
+            "features and confounders. If effects differ, it is not their plain average."
+        )
+        found = [notice("variance_weighted", message)]
+    clusters = degrees_of_freedom(sample.clusters) + 1
+    if len(basis.terms) * _CLUSTERS_PER_TERM > clusters:
+        message = (
+            f"{len(basis.terms)} terms rest on {clusters:.0f} clusters, so intervals may be too "
+            "narrow. Choose a simpler basis or fewer features."
+        )
+        found.append(notice("few_clusters", message, count=int(clusters)))
+    return found

@@ -1,0 +1,150 @@
+"""The terms of dml's effect, and their coefficients in the data's own units."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.arrays import Bools, Floats
+from engine.errors import Notice, notice
+from engine.estimators.checks import check_coefficients
+from engine.estimators.naming import features_of, written
+from engine.estimators.options import DML
+from engine.estimators.partition import enough, sides
+from engine.learners.basis import profile
+from engine.learners.task import BLOCK
+from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, MISSING, Factor, Term, Terms
+from engine.nuisance import Nuisances
+from engine.table.feature import Feature
+from engine.table.wording import listed
+
+# A term of a handful of rows fits them exactly, and its sandwich error would be near zero.
+_ROWS_PER_SIDE = 10
+_COLLINEAR = 1e-10
+
+
+@dataclass(frozen=True)
+class Basis:
+    terms: list[Term]
+    scaling: Floats
+    features: list[Feature]
+    warnings: list[Notice]
+
+    @property
+    def predictor(self) -> Terms:
+        return Terms.of(self.terms, self.scaling)
+
+    def in_own_units(self) -> tuple[list[str], Floats]:
+        """Names, and the matrix that takes coefficients to theirs, with products multiplied out."""
+        mean, spread = self.scaling[:2]
+        rows: dict[Term, Floats] = defaultdict(lambda: np.zeros(len(self.terms)))
+        for index, term in enumerate(self.terms):
+            choices = []
+            for factor in term:
+                unit = 1 / spread[factor.column] if factor.kind in (LINE, ABOVE, BELOW) else 1.0
+                centring = [((), -mean[factor.column] * unit)] if factor.kind == LINE else []
+                choices.append([((factor,), unit), *centring])
+            for picked in itertools.product(*choices):
+                product = tuple(factor for factors, _ in picked for factor in factors)
+                rows[product][index] += np.prod([size for _, size in picked])
+        return [self.name(term) for term in rows], np.array(list(rows.values()))
+
+    def name(self, term: Term) -> str:
+        powers = [(self._name(factor), len(list(run))) for factor, run in itertools.groupby(term)]
+        return " * ".join(f"{name}^{n}" if n > 1 else name for name, n in powers) or "intercept"
+
+    def _name(self, factor: Factor) -> str:
+        feature = self.features[factor.column]
+        if factor.kind == EQUALS:
+            return f"{feature.name} = {written(feature, factor.knot)}"
+        if factor.kind in (ABOVE, BELOW):
+            mean, spread = self.scaling[:2, factor.column]
+            ends = feature.name, written(feature, mean + factor.knot * spread)
+            return "max({} - {}, 0)".format(*ends[:: 1 if factor.kind == ABOVE else -1])
+        return f"{feature.name} is missing" if factor.kind == MISSING else feature.name
+
+
+def choose_basis(nuisances: Nuisances, options: DML) -> Basis:
+    """An intercept, the numbers' terms, and a shift for each label or gap with enough rows."""
+    sample, known = nuisances.sample, profile(nuisances.features)
+    features = features_of(nuisances)
+    terms: list[Term] = [()]
+    pooled = []
+    if options.basis != "constant":
+        terms += _number_terms(nuisances, options)
+        side = sides(nuisances)
+        for column, feature in enumerate(features):
+            shifts, complete = _shifts(nuisances, side, column)
+            terms += shifts
+            pooled += [] if complete else [feature.name]
+    check_coefficients(len(terms) * sample.effects, sample.rows)
+    # Outside the training range a line carries on, but a curve would run away.
+    scaling = known.bounded() if options.power > 1 else known.scaling
+    whole = Basis(terms, scaling, features, [])
+    kept = _independent(nuisances, whole.predictor)
+    warnings = []
+    if pooled:
+        message = (
+            f"Some labels or gaps of {listed(pooled)} have too few rows or clusters for a term of "
+            "their own. They get the effect of the rows that have no term."
+        )
+        warnings.append(notice("terms_pooled", message, columns=pooled))
+    if dropped := [whole.name(term) for term in itertools.compress(terms, ~kept)]:
+        message = (
+            f"The terms {listed(dropped)} follow from earlier ones and were left out. Effects hold "
+            "only for rows whose features are tied in the same way."
+        )
+        warnings.append(notice("collinear_terms", message, count=len(dropped)))
+    return Basis(list(itertools.compress(terms, kept)), scaling, features, warnings)
+
+
+def _number_terms(nuisances: Nuisances, options: DML) -> Iterator[Term]:
+    known = profile(nuisances.features)
+    lines = [term[0] for column in known.terms for term in column if term[0].kind == LINE]
+    for power in range(1, options.power + 1):
+        products = itertools.combinations_with_replacement(lines, power)
+        for term in products if options.basis == "polynomial" else [(f,) * power for f in lines]:
+            # A power of a two-valued number is the number again.
+            if all(term.count(f) == 1 or known.percentiles[f.column] is not None for f in term):
+                yield term
+    for column, _, _ in lines:
+        # Truncated powers that open outwards stay far from collinear with the plain ones.
+        for knot in known.knots(column, options.knot_count):
+            yield (Factor(column, ABOVE if knot >= 0 else BELOW, knot),) * options.power
+
+
+def _shifts(nuisances: Nuisances, side: Bools, column: int) -> tuple[list[Term], bool]:
+    """A column's 0/1 terms, and whether every label and gap could be told apart."""
+    sample = nuisances.sample
+    values = nuisances.features.values[:, column].copy()
+    labels = [Factor(column, EQUALS, code) for code in range(sample.labels[column])]
+    shifts: list[Term] = []
+    rest, wanted = np.ones(sample.rows, bool), 0
+    for factor in [*labels, Factor(column, MISSING)]:
+        rows = np.flatnonzero(values == factor.knot if factor.kind == EQUALS else np.isnan(values))
+        wanted += bool(len(rows))
+        if enough(side, sample.clusters, rows, _ROWS_PER_SIDE):
+            shifts.append((factor,))
+            rest[rows] = False
+    complete = len(shifts) == wanted or len(labels) == wanted == 1
+    # The intercept stands for the rows with no term; if they are few, for the commonest label too.
+    alone = enough(side, sample.clusters, np.flatnonzero(rest), _ROWS_PER_SIDE)
+    return shifts[0 if alone else 1 :], complete
+
+
+def _independent(nuisances: Nuisances, terms: Terms) -> Bools:
+    """Per term, whether the terms before it leave some of it unexplained."""
+    inputs = nuisances.features
+    gram = np.zeros((terms.outputs, terms.outputs))
+    for start in range(0, inputs.rows, BLOCK):
+        block = terms(inputs.take(slice(start, start + BLOCK)))
+        gram += block.T @ block
+    sizes, kept = np.diag(gram).copy(), np.zeros(len(gram), bool)
+    for step in range(len(gram)):
+        kept[step] = gram[step, step] > _COLLINEAR * sizes[step]
+        if kept[step]:
+            pivot = gram[step, step:].copy()
+            gram[step:, step:] -= np.outer(pivot, pivot / pivot[0])
+    return kept

@@ -1,0 +1,47 @@
+"""A table of outputs, looked up by a row's exact values."""
+
+from functools import cached_property
+
+import numpy as np
+
+from engine.arrays import Array, Floats
+from engine.model.inputs import Inputs, Widths
+from engine.model.parts import expect, part, require
+
+
+def cell_keys(values: Floats) -> Array:
+    """One sortable string per row, equal where all values are. A gap equals a gap."""
+    padded = np.zeros((len(values), values.shape[1] + 1), "<f8")
+    # Adding to zero turns −0 into 0.
+    padded[:, 1:] += np.where(np.isnan(values), np.inf, values)
+    return padded.view(f"S{8 * padded.shape[1]}")[:, 0]
+
+
+@part
+class Cells:
+    """A row that matches no cell gets NaN."""
+
+    values: Floats  # (cells, columns), in the order of their `cell_keys`
+    table: Floats  # (cells, outputs)
+
+    @property
+    def outputs(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def cost(self) -> float:
+        return 0.2
+
+    @cached_property
+    def _keys(self) -> Array:
+        return cell_keys(self.values)
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        wanted = cell_keys(inputs.values)
+        place = self._keys.searchsorted(wanted).clip(max=len(self._keys) - 1)
+        return np.where((self._keys[place] == wanted)[:, None], self.table[place], np.nan)
+
+    def check(self, widths: Widths) -> None:
+        expect(self.values, np.float64, None, widths.values)
+        expect(self.table, np.float64, len(self.values), None)
+        require(len(self.values), "no cells")
