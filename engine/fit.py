@@ -2,15 +2,18 @@
 
 import importlib
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
 from engine.arrays import Floats
 from engine.estimators.estimate import Estimate
+from engine.evaluation.diagnostics import diagnose
 from engine.inference.averages import average_effects
+from engine.inference.bias import allowance
 from engine.inference.sandwich import degrees_of_freedom
 from engine.inference.scores import effect_scores
 from engine.model.model import Model
@@ -45,20 +48,29 @@ def fit(
         return _fit(prepared, spec, run)
 
 
+def estimator(name: str) -> Callable[[Nuisances, Any, int | None, Run], Estimate]:
+    return importlib.import_module(f"engine.estimators.{name}").fit
+
+
 def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
     sample, options, replicates = prepared.sample, spec.estimator, spec.bootstrap.replicates
-    nuisances = Nuisances(sample, run, options.learners, options.folds)
+    nuisances = Nuisances(sample, run, options.learners, options.folds, prepared.covariate_schema)
     run.stage("learning the treatment", 0.05, 0.15)
     _ = nuisances.treatment_residual
     run.stage("learning the outcome", 0.15, 0.3)
     _ = nuisances.outcome_residual
-    estimator = importlib.import_module(f"engine.estimators.{options.type}")
-    estimate: Estimate = estimator.fit(
-        nuisances, options, replicates, run.stage("learning the effects", 0.3, 0.95)
+    estimate = estimator(options.type)(
+        nuisances, options, replicates, run.stage("learning the effects", 0.3, 0.9)
     )
+    method, room = estimate.interval_method if replicates != 0 else None, None
+    if method and estimate.smooths and not estimate.effects and sample.feature_count:
+        room = allowance(nuisances, estimate.out_of_fold, run.stage("measuring bias", 0.9, 0.95))
+        method += "+bias_allowance"
     run.stage("averaging and checking", 0.95, 1)
     scores = effect_scores(nuisances, estimate.out_of_fold)
-    averages = average_effects(nuisances, scores, spec.estimand or "ate", prepared.arms)
+    averages = average_effects(
+        estimate.averaged or nuisances, scores, spec.estimand or "ate", prepared.arms
+    )
     freedom = min(degrees_of_freedom(sample.clusters), estimate.degrees_of_freedom)
     model = Model(
         spec=spec,
@@ -68,7 +80,8 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
         effects=estimate.effects or [{"treatment": name} for name in sample.effect_names],
         binning=nuisances.binning,
         predictor=estimate.predictor,
-        interval_method=None if replicates == 0 else estimate.interval_method,
+        interval_method=method,
+        allowance=room,
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
         bounds=(-1, 1) if sample.binary_outcome and sample.arm is not None else None,
         average_effects=averages.entries,
@@ -76,31 +89,15 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
         details=estimate.details,
         warnings=[*prepared.warnings, *estimate.warnings, *averages.warnings],
     )
-    return Fit(model, prepared, nuisances, scores, estimate.out_of_fold)
-
-
-def warm_up() -> None:
-    """Compile or load the kernels. It leaves no thread running, so a fork may follow."""
-    from engine.estimators import causal_forest
-    from engine.estimators.options import CausalForest
-    from engine.learners.export import export
-    from engine.model import warm
-    from engine.sample import Sample
-
-    warm.warm_up()
-    export(None, 0, 1.0, 0.0)
-    values = np.random.default_rng(0).normal(size=(64, 3))
-    sample = Sample(
-        covariates=values[:, :1].copy(),
-        labels=np.zeros(1, np.int64),
-        feature_count=1,
-        outcome=values[:, 1],
-        treatment=values[:, 2:],
-        effect_names=("treatment",),
-        arm=None,
-        weight=np.ones(64),
-        clusters=np.empty((64, 0), np.int64),
+    found, notices = diagnose(
+        nuisances,
+        scores,
+        estimate.out_of_fold,
+        prepared,
+        lambda features: model.predict(features, intervals=False).estimate.T,
+        run.silent(),
+        model.row_cost,
+        model.effects,
     )
-    nuisances = Nuisances(sample, Run())
-    nuisances.outcome_residual, nuisances.treatment_residual = sample.outcome, sample.treatment
-    causal_forest.fit(nuisances, CausalForest(trees=4, min_leaf=2), None, Run())
+    model = replace(model, diagnostics=model.diagnostics | found, warnings=model.warnings + notices)
+    return Fit(model, prepared, nuisances, scores, estimate.out_of_fold)

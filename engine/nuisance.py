@@ -11,12 +11,13 @@ from engine.inference.overlap import floors
 from engine.inference.resample import Units
 from engine.inference.sandwich import ratio
 from engine.learners.choose import learn
-from engine.learners.options import LearnerOptions, Learners, Stack
+from engine.learners.options import LearnerOptions, Learners
 from engine.learners.task import Task, Tuned, combine
 from engine.model.inputs import Binning, Inputs
 from engine.model.predictors import Fixed, join
 from engine.run import Run
 from engine.sample import Sample, is_binary
+from engine.table.schema import FeatureSchema
 
 # Standard errors past which stated probabilities are taken to be wrong.
 _CLEARLY = 5.0
@@ -26,9 +27,15 @@ class Nuisances:
     """Every array is out of fold, and "covariates" are the features with the confounders."""
 
     def __init__(
-        self, sample: Sample, run: Run, learners: Learners | None = None, folds: int | None = None
+        self,
+        sample: Sample,
+        run: Run,
+        learners: Learners | None = None,
+        folds: int | None = None,
+        schema: FeatureSchema | None = None,
     ) -> None:
         self.sample = sample
+        self.schema = schema  # of the covariates, for estimators that name things
         self.run = run.silent()
         self.learners = learners or Learners()
         # With many rows, a fit on part of them is nearly as good and a fold costs more.
@@ -68,7 +75,13 @@ class Nuisances:
     def task(self, target: Floats, rows: Floats | float = 1.0) -> Task:
         """Predicting `target` from the covariates, with a factor on the sampling weights."""
         weight = self.sample.weight * rows
-        return Task(self.covariates, target, weight, self.folds, is_binary(target))
+        clustered = self.sample.clusters.size > 0
+        return Task(self.covariates, target, weight, self.folds, is_binary(target), 0, clustered)
+
+    def effect_task(self, target: Floats, weight: Floats) -> Task:
+        """Predicting `target` from the features alone."""
+        task = self.task(np.array(target))
+        return replace(task, inputs=self.features, weight=np.array(weight), binary=False)
 
     def regress(self, learner: LearnerOptions, task: Task) -> Floats:
         return learn(learner, task, self.run).out_of_fold(task.inputs, task.folds)[:, 0]
@@ -243,7 +256,7 @@ class Nuisances:
         weight = self.sample.weight
         for product in (self.lever * self.treatment_residual).T:
             mean = np.average(product, weights=weight)
-            relative = self.regress(Stack(), self.task(product / mean)).clip(0.1)
+            relative = self.regress(self.learners.treatment, self.task(product / mean)).clip(0.1)
             # Rescaled so that scores react to the effect one for one.
             columns.append(relative * np.average(product / relative, weights=weight))
         return np.column_stack(columns)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 
-import engine.fit
-import engine.model.warm
+import engine.warm
 from store.leases import Outcome
-from worker import fit
+from worker import evaluate, fit, policy, score
 from worker.attempt import Attempt
 
 KINDS: dict[str, Callable[[Attempt], Outcome]] = {
     "fit": fit.run,
+    "evaluate": evaluate.run,
+    "policy": policy.run,
+    "score": score.run,
 }
 
 
@@ -18,5 +20,4 @@ def warm_up() -> None:
 
     Nothing here may run a polars query or leave a thread pool behind: a forked child would hang.
     """
-    engine.fit.warm_up()
-    engine.model.warm.warm_up()
+    engine.warm.warm_up()

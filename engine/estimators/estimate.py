@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from engine.arrays import Floats
+from engine.arrays import Bools, Floats
 from engine.errors import Notice, notice
 from engine.inference.scores import Signal, has_arm_scores
 from engine.learners.choose import learn
 from engine.learners.options import LearnerOptions
-from engine.learners.task import Task, Tuned, combine
+from engine.learners.task import Tuned, combine
 from engine.model.effects import Effects, Replicated
 from engine.model.predictors import join
 from engine.nuisance import Nuisances
@@ -34,21 +34,24 @@ class Estimate:
     effects: list[dict[str, Any]] | None = None
     # A cap on the rows of a request, for a predictor that is slow.
     max_rows: int | None = None
-
-
-def effect_task(nuisances: Nuisances, signal: Signal, effect: int) -> Task:
-    target, weight = signal.target[:, effect].copy(), signal.weight[:, effect].copy()
-    return Task(nuisances.features, target, weight, nuisances.folds)
+    # Nuisances of the estimator's own, if the average effects should come from those.
+    averaged: Nuisances | None = None
+    # False if the estimand is by choice a projection or an average, which needs no bias allowance.
+    smooths: bool = True
 
 
 def final_stage(nuisances: Nuisances, learner: LearnerOptions, signal: Signal, run: Run) -> Tuned:
     """One learner per effect, side by side."""
-    effects = range(nuisances.sample.effects)
-    return side_by_side([learn(learner, effect_task(nuisances, signal, k), run) for k in effects])
+    tasks = map(nuisances.effect_task, signal.target.T, signal.weight.T)
+    return side_by_side([learn(learner, task, run) for task in tasks])
 
 
 def side_by_side(learners: list[Tuned]) -> Tuned:
     return combine(lambda *parts: join(parts), *learners)
+
+
+def half_sample(nuisances: Nuisances, index: int) -> Bools:
+    return nuisances.units.half(nuisances.run.random("half", index))
 
 
 def replicate(nuisances: Nuisances, learner: Tuned, replicates: int | None, run: Run) -> Estimate:
@@ -56,9 +59,7 @@ def replicate(nuisances: Nuisances, learner: Tuned, replicates: int | None, run:
     if replicates is None:
         replicates = 40 if nuisances.sample.rows < 50_000 else 20
     point, *draws = run.stage("bootstrap", 0.3, 1).map(
-        lambda index: learner.fit(
-            nuisances.units.half(run.random("half", index)) if index else None
-        ),
+        lambda index: learner.fit(half_sample(nuisances, index) if index else None),
         range(replicates + 1),
     )
     return Estimate(

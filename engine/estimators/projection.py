@@ -41,8 +41,8 @@ def on_features(nuisances: Nuisances, effects: Tuned, learner: LearnerOptions, r
         return effects
 
     def stage(effect: int) -> Stage:
-        return lambda found: Task(
-            nuisances.features, found[:, effect].copy(), sample.weight, nuisances.folds
-        )
+        return lambda found: nuisances.effect_task(found[:, effect], sample.weight)
 
-    return chain(nuisances, effects, [stage(k) for k in range(sample.effects)], learner, run)
+    return chain(
+        nuisances, effects, [stage(k) for k in range(effects.folds[0].outputs)], learner, run
+    )

@@ -12,14 +12,17 @@ from engine.run import Run
 
 
 def fit(nuisances: Nuisances, options: SLearner, replicates: int | None, run: Run) -> Estimate:
-    effects = on_features(nuisances, contrasts(nuisances), options.learners.final, run)
+    contrasts = contrast(nuisances, *range(1, nuisances.sample.effects + 1))
+    effects = on_features(nuisances, contrasts, options.learners.final, run)
     return replicate(nuisances, effects, replicates, run)
 
 
-def contrasts(nuisances: Nuisances) -> Tuned:
-    control, *arms = np.eye(nuisances.sample.effects + 1)[:, 1:]
+def contrast(nuisances: Nuisances, *arms: int) -> Tuned:
+    """These arms' effects given all covariates."""
+    codes = np.eye(nuisances.sample.effects + 1)[:, 1:]
 
     def build(model: Predictor) -> Predictor:
-        return join([Sum.of([Fixed(model, arm), Fixed(model, control)], [1, -1]) for arm in arms])
+        control = Fixed(model, codes[0])
+        return join([Sum.of([Fixed(model, codes[arm]), control], [1, -1]) for arm in arms])
 
     return combine(build, nuisances.outcome_model)

@@ -11,12 +11,18 @@ from engine.run import Run
 
 
 def fit(nuisances: Nuisances, options: TLearner, replicates: int | None, run: Run) -> Estimate:
-    def build(control: Predictor, *arms: Predictor) -> Predictor:
-        return Sum.of([join(arms), join([control] * len(arms))], [1, -1])
-
-    contrasts = combine(build, *arm_models(nuisances, run))
+    contrasts = contrast(arm_models(nuisances, run), *range(1, nuisances.sample.effects + 1))
     effects = on_features(nuisances, contrasts, options.learners.final, run)
     return replicate(nuisances, effects, replicates, run)
+
+
+def contrast(models: list[Tuned], *arms: int) -> Tuned:
+    """These arms' effects given all covariates."""
+
+    def build(control: Predictor, *treated: Predictor) -> Predictor:
+        return Sum.of([join(treated), join([control] * len(arms))], [1, -1])
+
+    return combine(build, models[0], *(models[arm] for arm in arms))
 
 
 def arm_models(nuisances: Nuisances, run: Run) -> list[Tuned]:

@@ -12,9 +12,7 @@ from engine.inference.sandwich import critical_value, degrees_of_freedom, ratio
 from engine.inference.scores import effect_scores, has_arm_scores
 from engine.nuisance import Nuisances
 
-# The usual rule of thumb for an instrument's first stage.
-_WEAK_F = 10.0
-# Below this unexplained share of its variance, a treatment's residual is mostly the learner's error.
+# Below this unexplained share of its variance, a residual is mostly the learner's error.
 _LEAST_VARIATION = 0.005
 
 
@@ -91,7 +89,7 @@ def _of_arm(nuisances: Nuisances, arm: int) -> list[_Average]:
     shares = np.average(nuisances.indicators[:, pair], axis=0, weights=sample.weight)
     share = raw[:, 1] / raw.sum(axis=1)
     ones = np.ones(sample.rows)
-    # Per estimand: h̃, the factors on treated and control residuals, and the arms that it divides by.
+    # Per estimand: h̃, the factors on treated and control residuals, and the arms it divides by.
     tilts = {
         "ate": (ones, 1 / used[:, 1], 1 / used[:, 0], [0, 1]),
         "att": (treated, ones, raw[:, 1] / used[:, 0], [0]),
@@ -192,7 +190,7 @@ def _local(nuisances: Nuisances, found: Averages) -> _Average:
         denominator, strength = lever * nuisances.treatment_residual[:, 0], lever**2
     slope, error = ratio(sample.weight * denominator, sample.weight * strength, sample.clusters)
     statistic = min((slope / error) ** 2, 1e12) if error else 1e12
-    weak = statistic < _WEAK_F
+    weak = statistic < overlap.WEAK_F
     found.diagnostics["instrument"] = {
         "first_stage": {"estimate": slope, "std_error": error},
         "f_statistic": statistic,
@@ -200,8 +198,8 @@ def _local(nuisances: Nuisances, found: Averages) -> _Average:
     }
     if weak:
         message = (
-            f"The instrument hardly moves the treatment (F = {statistic:.1f}, under {_WEAK_F:.0f}),"
-            " so it cannot show the treatment's effect."
+            f"The instrument hardly moves the treatment (F = {statistic:.1f}, under "
+            f"{overlap.WEAK_F:.0f}), so it cannot show the treatment's effect."
         )
         found.warnings.append(notice("weak_instrument", message))
     size = overlap.effective_size(sample.weight)

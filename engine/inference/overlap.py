@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays import Floats
+from engine.arrays import Bools, Floats
 
+# The usual rule of thumb for an instrument's first stage.
+WEAK_F = 10.0
 # Both are relative to an arm's share of the rows, so that a small arm is not taken for a gap.
 _CLIP = 0.02
 _THIN = 0.05
@@ -18,9 +20,13 @@ def floors(indicators: Floats, weight: Floats) -> Floats:
     return _CLIP * np.average(indicators, axis=0, weights=weight)
 
 
+def thin_rows(propensity: Floats, shares: Floats) -> Bools:
+    """The rows that (almost) never get one of these (rows, arms) arms."""
+    return np.any(propensity < _THIN * shares, axis=1)
+
+
 def unsupported_share(propensity: Floats, shares: Floats, population: Floats) -> float:
-    """The weighted share of rows that (almost) never get one of these (rows, arms) arms."""
-    return float(np.average((propensity < _THIN * shares).any(axis=1), weights=population))
+    return float(np.average(thin_rows(propensity, shares), weights=population))
 
 
 def supported(propensity: Floats, shares: Floats, population: Floats) -> bool:

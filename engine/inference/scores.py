@@ -70,7 +70,7 @@ def residual_signal(nuisances: "Nuisances", pilot: Floats | None = None) -> Sign
     if needs_scores(nuisances):
         return score_signal(nuisances)
     if sample.instrument is not None:
-        return Signal(effect_scores(nuisances), weight * nuisances.leverage**2)
+        return Signal(effect_scores(nuisances, pilot), weight * nuisances.leverage**2)
     if sample.arm is None:
         lever = nuisances.lever
         centre = constant_effect(nuisances) if pilot is None else pilot

@@ -31,7 +31,7 @@ class Profile:
     def knots(self, column: int, count: int) -> Floats:
         """Up to `count` distinct inner quantiles."""
         known = self.percentiles[column]
-        if known is None:
+        if known is None or not count:
             return np.empty(0)
         places = np.unique(known[np.linspace(0, 100, count + 2)[1:-1].round().astype(int)])
         return places[(places > known[0]) & (places < known[-1])]

@@ -38,8 +38,15 @@ def tune(options: Boosting, task: Task, run: Run, base: Tuned | None = None) -> 
         "seed": int(run.random("boosting").integers(2**31)),
     }
     starts = base.folds if base else [None] * task.fold_count
+
+    def focused(fold: int | None) -> dict[str, Any]:
+        if (focus := task.focus_of(fold)) is None:
+            return settings
+        allowed = np.flatnonzero(np.isin(task.inputs.source, focus)).tolist()
+        return settings | {"interaction_constraints": [allowed]}
+
     folds = run.map(
-        lambda fold: _Training(task, task.training(fold), settings, starts[fold]),
+        lambda fold: _Training(task, task.training(fold), focused(fold), starts[fold]),
         range(task.fold_count),
     )
     rounds = options.rounds or _stop_early(folds, task, run)
@@ -48,7 +55,9 @@ def tune(options: Boosting, task: Task, run: Run, base: Tuned | None = None) -> 
         start = base.fit(rows, target) if base else None
         if start and not rounds:
             return start
-        return _Training(task.retargeted(target), task.among(rows), settings, start).after(rounds)
+        return _Training(task.retargeted(target), task.among(rows), focused(None), start).after(
+            rounds
+        )
 
     return Tuned(run.map(lambda training: training.after(rounds), folds), fit)
 

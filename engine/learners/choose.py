@@ -1,6 +1,6 @@
 """From a learner's options to the tuned learner."""
 
-from engine.learners import boosting, linear, options
+from engine.learners import boosting, kernel_ridge, linear, network, options, smooth
 from engine.learners.task import Task, Tuned, combine
 from engine.model.predictors import Link
 from engine.run import Run
@@ -12,12 +12,17 @@ def learn(chosen: options.LearnerOptions, task: Task, run: Run) -> Tuned:
     match chosen:
         case options.RandomForest():
             return boosting.tune_forest(chosen, task, run)
+        case options.KernelRidge():
+            return kernel_ridge.tune(chosen, task, run)
+        case options.NeuralNetwork():
+            return network.tune(chosen, task, run)
         case options.Linear() | options.Lasso():
             tuned = linear.tune(chosen, task, run)
         case options.Boosting():
             tuned = boosting.tune(chosen, task, run)
         case _:
-            # Each Newton step of a logistic fit is a pass over all terms, so it gets no bends.
-            base = linear.tune(options.Lasso(knots=0 if task.binary else 5), task, run)
+            base = (
+                linear.tune(options.Lasso(), task, run) if task.binary else smooth.tune(task, run)
+            )
             tuned = boosting.tune(options.Boosting(), task, run, base)
     return combine(lambda odds: Link(odds, "logistic"), tuned) if task.binary else tuned

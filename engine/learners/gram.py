@@ -44,7 +44,9 @@ class Gram:
 
     def unscale(self, standard: Floats) -> Floats:
         """(terms, fits) slopes on the scale of `correlation`, as (1 + terms, fits) coefficients."""
-        slopes = standard * (self.spread[-1] / self.spread[:-1])[:, None]
+        return self.with_intercept(standard * (self.spread[-1] / self.spread[:-1])[:, None])
+
+    def with_intercept(self, slopes: Floats) -> Floats:
         return np.vstack([self.centre + self.means[-1] - self.means[:-1] @ slopes, slopes])
 
     def squared_error(self, coefficients: Floats) -> Floats:

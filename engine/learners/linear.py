@@ -76,7 +76,7 @@ def _path(problem: Gram, penalties: list[float]) -> Floats:
 
 
 def _cross_validate(grams: list[Gram], run: Run) -> float:
-    """The penalty with the least held-out error, from one that keeps no term to one in the noise."""
+    """The penalty with the least held-out error, between no terms and the level of noise."""
     whole = sum(grams[1:], grams[0])
     largest = np.abs(whole.correlation[:-1, -1]).max(initial=0.0)
     if largest == 0:

@@ -25,6 +25,9 @@ class Task:
     binary: bool = False
     # The last columns that indicate arms: a linear learner gives each arm its own slopes.
     indicators: int = 0
+    clustered: bool = False
+    # The columns to use in each fold's fit, and last in the whole sample's. None: all of them.
+    focus: list[list[int]] | None = None
 
     @cached_property
     def fold_count(self) -> int:
@@ -44,6 +47,9 @@ class Task:
 
     def held_out(self, fold: int) -> Ints:
         return self.used[self.folds[self.used] == fold]
+
+    def focus_of(self, fold: int | None) -> list[int] | None:
+        return self.focus and self.focus[-1 if fold is None else fold]
 
     def retargeted(self, target: Floats | None) -> "Task":
         return self if target is None else replace(self, target=target)

@@ -60,6 +60,59 @@ class Replicated:
             require(self.draws.outputs % self.effects == 0, "draws are cut short")
 
 
+@part
+class PerEffect:
+    """Effects that were each learnt in a way of their own, side by side."""
+
+    parts: tuple[Effects, ...]
+
+    @property
+    def effects(self) -> int:
+        return sum(each.effects for each in self.parts)
+
+    @property
+    def cost(self) -> float:
+        return sum(each.cost for each in self.parts)
+
+    def estimate(self, inputs: Inputs, variance: bool) -> tuple[Floats, Floats]:
+        points, variances = zip(*(p.estimate(inputs, variance) for p in self.parts), strict=True)
+        return np.hstack(points), np.hstack(variances)
+
+    def check(self, widths: Widths) -> None:
+        for each in self.parts:
+            each.check(widths)
+
+
+@part
+class Allowance:
+    """Room for smoothing bias: see `engine.inference.bias`.
+
+    Each effect has a predictor of the features and its own estimate. The first output is the
+    likely distance to the true effect, and the others' squares add up to that distance's variance.
+    """
+
+    parts: tuple[Predictor, ...]
+
+    @property
+    def cost(self) -> float:
+        return sum(each.cost for each in self.parts)
+
+    def __call__(self, inputs: Inputs, estimate: Floats) -> tuple[Floats, Floats]:
+        """(rows, effects) distances and their variances."""
+        shift, variance = np.empty(estimate.shape), np.empty(estimate.shape)
+        for effect, predictor in enumerate(self.parts):
+            found = predictor(inputs.with_value(estimate[:, effect]))
+            shift[:, effect] = found[:, 0]
+            found[:, 0] = 0
+            variance[:, effect] = _spread(found, 1, True)[:, 0]
+        return shift, variance
+
+    def check(self, widths: Widths) -> None:
+        for each in self.parts:
+            each.check(Widths(widths.values + 1, widths.bins))
+            require(each.outputs > 0, "an empty allowance")
+
+
 @kernel
 def _spread(draws: Floats, effects: int, centred: bool) -> Floats:
     count = draws.shape[1] // effects

@@ -12,9 +12,12 @@ import safetensors
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-import engine.forest.predict  # noqa: F401 (its parts can be named by a file)
+import engine.forest.predict  # these define parts that a file can name
+import engine.model.cells
+import engine.orthogonal.predict  # noqa: F401
 from engine.arrays import Array
 from engine.errors import InputError
+from engine.model.effects import Allowance
 from engine.model.inputs import Binning
 from engine.model.model import Model
 from engine.model.parts import PARTS, require
@@ -22,6 +25,7 @@ from engine.spec import ModelSpec
 from engine.table.schema import FeatureSchema
 
 FORMAT_VERSION = 1
+_PART_FIELDS = ("binning", "predictor", "allowance")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
 
@@ -47,6 +51,7 @@ class _Manifest(BaseModel):
     binning: dict[str, Any]
     predictor: dict[str, Any]
     interval_method: str | None
+    allowance: dict[str, Any] | None
     degrees_of_freedom: float | None = Field(gt=0)
     bounds: tuple[float, float] | None
     max_rows: int | None = Field(gt=0)
@@ -61,7 +66,7 @@ def save(model: Model, path: Path | str) -> None:
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     fields["features"] = fields.pop("schema")
     fields["spec"] = model.spec.model_dump(include=set(ModelSpec.model_fields))
-    fields |= {name: _describe(fields[name], arrays) for name in ("binning", "predictor")}
+    fields |= {name: _describe(fields[name], arrays) for name in _PART_FIELDS}
     manifest = _Manifest(**fields).model_dump_json()
     metadata = {
         "format_version": str(FORMAT_VERSION),
@@ -118,7 +123,7 @@ def _map(path: Path | str) -> tuple[dict[str, str], dict[str, Array]]:
 def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     fields = dict(manifest)
     fields["schema"] = fields.pop("features")
-    fields |= {name: _build(fields[name], arrays) for name in ("binning", "predictor")}
+    fields |= {name: _build(fields[name], arrays) for name in _PART_FIELDS}
     fields["effects"] = [effect.model_dump(exclude_none=True) for effect in manifest.effects]
     fields["warnings"] = [warning.model_dump() for warning in manifest.warnings]
     model = Model(**fields)
@@ -127,6 +132,10 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     require(widths.values == len(model.schema.names), "the features do not match")
     model.predictor.check(widths)
     require(model.predictor.effects == len(model.effects), "the effects do not match")
+    if (allowance := model.allowance) is not None:
+        require(isinstance(allowance, Allowance), "the allowance is of the wrong kind")
+        require(len(allowance.parts) == len(model.effects), "the allowances do not match")
+        allowance.check(widths)
     return model
 
 

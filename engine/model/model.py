@@ -9,7 +9,8 @@ import numpy as np
 from engine.arrays import Floats
 from engine.errors import InputError, Notice, notice
 from engine.inference.sandwich import critical_value
-from engine.model.effects import Effects
+from engine.kernel import kernel
+from engine.model.effects import Allowance, Effects
 from engine.model.inputs import Binning
 from engine.run import Run
 from engine.spec import ModelSpec
@@ -41,6 +42,7 @@ class Model:
     predictor: Effects
     # None when intervals were turned off.
     interval_method: str | None
+    allowance: Allowance | None = None
     # Of the t distribution behind the intervals; None for the normal.
     degrees_of_freedom: float | None = None
     # The least and the greatest effect that the outcome allows.
@@ -54,7 +56,7 @@ class Model:
     @cached_property
     def row_cost(self) -> float:
         """Rough microseconds per predicted row."""
-        return 0.1 + self.predictor.cost
+        return 0.1 + self.predictor.cost + (self.allowance.cost if self.allowance else 0)
 
     @cached_property
     def _standing_warnings(self) -> list[Notice]:
@@ -104,15 +106,31 @@ class Model:
 
     def _block(self, features: Floats, level: float, intervals: bool) -> Floats:
         """(estimate, standard error, lower, upper) × effects × rows; the first alone if asked."""
-        estimate, variance = self.predictor.estimate(self.binning(features), intervals)
-        found = np.empty((4 if intervals else 1, *estimate.T.shape))
-        found[0] = estimate.T
-        if intervals:
-            np.sqrt(variance.T, out=found[1])
-            reach = found[1] * critical_value(level, self.degrees_of_freedom or np.inf)
-            np.subtract(found[0], reach, out=found[2])
-            np.add(found[0], reach, out=found[3])
-        if self.bounds:
-            for values in (found[:1], found[2:]):
-                values.clip(*self.bounds, out=values)
-        return found
+        inputs = self.binning(features)
+        estimate, variance = self.predictor.estimate(inputs, intervals)
+        low, high = self.bounds or (-np.inf, np.inf)
+        if not intervals:
+            return np.ascontiguousarray(estimate.T[None]).clip(low, high)
+        shift = np.zeros(estimate.shape)
+        if self.allowance:
+            shift, unresolved = self.allowance(inputs, estimate)
+            variance += unresolved
+        critical = critical_value(level, self.degrees_of_freedom or np.inf)
+        return bound(estimate, variance, shift, critical, float(low), float(high))
+
+
+@kernel
+def bound(
+    estimate: Floats, variance: Floats, shift: Floats, critical: float, low: float, high: float
+) -> Floats:
+    """The interval reaches around both the estimate and the estimate moved by its likely bias."""
+    found = np.empty((4, estimate.shape[1], len(estimate)))
+    for row in range(len(estimate)):
+        for effect in range(estimate.shape[1]):
+            value, error = estimate[row, effect], np.sqrt(variance[row, effect])
+            lower = value + min(shift[row, effect], 0.0) - critical * error
+            upper = value + max(shift[row, effect], 0.0) + critical * error
+            found[1, effect, row] = error if np.isfinite(value) else np.nan
+            for place, each in ((0, value), (2, lower), (3, upper)):
+                found[place, effect, row] = min(max(each, low), high)
+    return found

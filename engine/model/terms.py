@@ -13,6 +13,7 @@ from engine.model.parts import expect, expect_within, part
 # What a factor takes of its column. LINE and the bends are in standard deviations from the mean,
 # where a missing value is 0.
 ONE, LINE, ABOVE, BELOW, EQUALS, MISSING = range(6)
+_BLOCK = 64
 
 
 class Factor(NamedTuple):
@@ -61,31 +62,40 @@ class Terms:
 
 @kernel
 def _expand(values: Floats, column: Ints, kind: Ints, knot: Floats, scaling: Floats) -> Floats:
+    """A block of rows at a time, column by column, so that the inner loops have no branch."""
     rows, width = values.shape
     out = np.empty((rows, len(column)))
-    standard = np.empty(width)
-    for row in range(rows):
+    size = min(_BLOCK, max(rows, 1))
+    raw, standard, product = np.empty((width, size)), np.empty((width, size)), np.empty(size)
+    for start in range(0, rows, size):
+        count = min(size, rows - start)
+        source, target = values[start : start + count], out[start : start + count]
         for j in range(width):
-            value = min(max(values[row, j], scaling[2, j]), scaling[3, j])
-            standard[j] = (
-                0.0 if np.isnan(values[row, j]) else (value - scaling[0, j]) / scaling[1, j]
-            )
+            mean, spread, low, high = scaling[0, j], scaling[1, j], scaling[2, j], scaling[3, j]
+            for i in range(count):
+                raw[j, i] = source[i, j]
+            for i in range(count):
+                value = (min(max(raw[j, i], low), high) - mean) / spread
+                standard[j, i] = 0.0 if np.isnan(raw[j, i]) else value
         for term in range(len(column)):
-            product = 1.0
+            for i in range(count):
+                product[i] = 1.0
             for factor in range(column.shape[1]):
-                how, place = kind[term, factor], knot[term, factor]
-                origin = np.uint64(column[term, factor])
-                if how == ONE:
-                    break
+                how, place, j = (
+                    kind[term, factor],
+                    knot[term, factor],
+                    np.uint64(column[term, factor]),
+                )
                 if how == LINE:
-                    product *= standard[origin]
-                elif how == ABOVE:
-                    product *= max(standard[origin] - place, 0.0)
-                elif how == BELOW:
-                    product *= max(place - standard[origin], 0.0)
-                elif how == EQUALS:
-                    product *= values[row, origin] == place
-                else:
-                    product *= np.isnan(values[row, origin])
-            out[row, term] = product
+                    for i in range(count):
+                        product[i] *= standard[j, i]
+                elif how in (ABOVE, BELOW):
+                    side = 1.0 if how == ABOVE else -1.0
+                    for i in range(count):
+                        product[i] *= max(side * (standard[j, i] - place), 0.0)
+                elif how != ONE:
+                    for i in range(count):
+                        product[i] *= raw[j, i] == place if how == EQUALS else np.isnan(raw[j, i])
+            for i in range(count):
+                target[i, term] = product[i]
     return out

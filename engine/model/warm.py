@@ -5,8 +5,10 @@ import numpy as np
 from engine.forest.predict import MomentForest
 from engine.model.effects import Replicated
 from engine.model.inputs import BINS, Binning
+from engine.model.model import bound
 from engine.model.predictors import TreeSum, constant
 from engine.model.trees import Trees, pack
+from engine.orthogonal import predict as orthogonal
 
 
 def warm_up() -> None:
@@ -18,3 +20,5 @@ def warm_up() -> None:
     Replicated(TreeSum(leaf, ones, first, ones), constant(np.ones(2), 1)).estimate(inputs, True)
     forest = MomentForest(leaf, np.ones((1, 1), np.float32), np.zeros((1, 2), np.int64), ones, 1)
     forest.estimate(inputs, False)
+    orthogonal.warm_up(inputs)
+    bound(row, row, row, 1.0, 0.0, 1.0)

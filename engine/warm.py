@@ -1,0 +1,38 @@
+"""Importing every estimator and compiling or loading its kernels, before the first fit."""
+
+import numpy as np
+
+from engine.estimators.options import CausalForest, OrthogonalForest
+from engine.fit import estimator
+from engine.learners import smooth
+from engine.learners.export import export
+from engine.model import warm
+from engine.nuisance import Nuisances
+from engine.registry import ESTIMATORS
+from engine.run import Run
+from engine.sample import Sample
+
+
+def warm_up() -> None:
+    """It runs no LightGBM, polars or thread, so a fork may follow."""
+    warm.warm_up()
+    export(None, 0, 1.0, 0.0)
+    values = np.random.default_rng(0).normal(size=(3, 64))
+    sample = Sample(
+        covariates=values[0, :, None],
+        labels=np.zeros(1, np.int64),
+        feature_count=1,
+        outcome=values[1],
+        treatment=values[2, :, None],
+        effect_names=("treatment",),
+        arm=None,
+        weight=np.ones(64),
+        clusters=np.empty((64, 0), np.int64),
+    )
+    nuisances = Nuisances(sample, Run())
+    nuisances.outcome_residual, nuisances.treatment_residual = sample.outcome, sample.treatment
+    smooth.posterior(nuisances.task(sample.outcome), Run())
+    for name in ESTIMATORS:
+        estimator(name)
+    for forest in (CausalForest(trees=4, min_leaf=2), OrthogonalForest(trees=4, min_leaf=2)):
+        estimator(forest.type)(nuisances, forest, None, Run())
