@@ -1,5 +1,6 @@
 """The job that fits a model."""
 
+from engine.evaluation import evidence
 from engine.fit import fit
 from engine.model.file import save
 from engine.spec import ModelSpec
@@ -12,14 +13,16 @@ def run(attempt: Attempt) -> Outcome:
     name, dataset = attempt.request["name"], attempt.request["dataset"]
     spec = ModelSpec.model_validate(attempt.request["spec"])
     attempt.progress(0, "reading")
+    frame = attempt.frame(dataset, list(spec.columns()))
     fitted = fit(
-        attempt.frame(dataset, list(spec.columns())),
+        frame,
         spec,
         attempt.threads,
         lambda share, stage: attempt.progress(0.98 * share, stage),
     )
     attempt.progress(0.98, "saving")
     save(fitted.model, attempt.output / MODEL_FILE)
+    evidence.save(fitted, frame, attempt.output / evidence.FILE)
     record = fitted.model.describe()
     result = {key: record[key] for key in ("average_effects", "warnings")}
     return Outcome(result, Draft(MODEL, name, record, dataset))

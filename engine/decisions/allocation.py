@@ -54,7 +54,7 @@ def find_cutoff(gains: Floats, usage: Floats, share: Floats, allowance: float) -
     order = np.argsort(prices)
     enough = np.searchsorted(np.cumsum(savings[order]), excess * (1 - 1e-9))
     # A price of exactly 0 could not be lowered to tell the two sides of a tie apart.
-    price = max(float(prices[order[min(enough, len(order) - 1)]]), 1e-300)
+    price = max(float(prices[order[min(int(enough), len(order) - 1)]]), 1e-300)
     lean, rich = Cutoff(threshold=price, lottery=1).arms(gains, usage)
     spent, more = share @ usage[lean], share @ (usage[rich] - usage[lean])
     if more <= 0 or allowance - spent <= _NEGLIGIBLE * allowance:

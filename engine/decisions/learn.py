@@ -7,15 +7,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from engine.arrays import Array, Floats, Ints
-from engine.decisions.allocation import best_arms, find_cutoff
-from engine.decisions.economics import Budget, Economics
+from engine.decisions.allocation import best_arms
+from engine.decisions.economics import Budget, Economics, check_budget
 from engine.decisions.policy import Policy
 from engine.decisions.tree import Node
 from engine.decisions.tree_search import TreeSearch
 from engine.decisions.value import Payoffs, conclusion
-from engine.errors import InputError
-from engine.evaluation.hashing import hash_rows
+from engine.errors import InputError, notice
 from engine.evaluation.sampling import Json
+from engine.evaluation.support import check_mean_effects, has_choices
+from engine.model.model import Model
 from engine.run import Run
 from engine.table.schema import FeatureSchema
 
@@ -44,6 +45,38 @@ class PolicyOptions(Economics):
             raise ValueError('`depth` and `min_leaf` apply only to the form "tree"')
         return self
 
+    def following(self, arms: tuple[str, ...]) -> Policy:
+        """The policy that follows the model's effects, with no threshold yet."""
+        costs, worth = self.arm_costs(arms).tolist(), self.value_per_outcome
+        return Policy(arms=arms, costs=costs, value_per_outcome=worth, budget=self.budget)
+
+
+def check_policy(options: PolicyOptions, model: Model) -> None:
+    check_mean_effects(model, "A policy")
+    if not model.arms:
+        message = "A policy chooses among arms, and this model's treatment is continuous."
+        raise InputError("continuous_treatment", f"{message} Use its route `prices`.")
+    if not has_choices(model):
+        raise InputError(
+            "instrument_model",
+            "An instrument shows the effect only on those whom it moves, so it cannot value a "
+            "policy for everyone. To decide who gets the instrument, fit it as the treatment.",
+        )
+    costs = options.arm_costs(model.arms)
+    if options.budget:
+        check_budget(options.budget, costs)
+
+
+def unjudged(options: PolicyOptions, arms: tuple[str, ...]) -> tuple[Policy, Json]:
+    """Without the model's rows, a policy can only take its effects on trust."""
+    message = (
+        "The model's training rows are not here, so the policy follows its effects unchecked. "
+        "Value it with an evaluation on new rows."
+    )
+    unknown = dict.fromkeys(("value", "shares", "cost_per_row", "judged_on"))
+    told: Json = {"conclusion": message, **unknown, "versus": [], "threshold": 0.0, "rules": []}
+    return options.following(arms), told | {"warnings": [notice("unjudged_policy", message)]}
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -68,7 +101,7 @@ class Trial:
         for fold in np.unique(self.folds):
             rows = self.folds == fold
             part = self.take(rows)
-            twin = within_budget(policy, part.features, part.effects, part.payoffs.sampling.share)
+            twin = policy.within_budget(part.features, part.effects, part.payoffs.sampling.share)
             found[:, rows] = twin.probabilities(part.features, part.effects)
         return found
 
@@ -80,21 +113,6 @@ class Population:
     features: Floats
     effects: Floats
     share: Floats
-
-
-def within_budget(policy: Policy, features: Floats, effects: Floats, share: Floats) -> Policy:
-    """The policy with the threshold at which these rows just meet its budget."""
-    if policy.budget is None:
-        return policy
-    ranked = policy.priorities(features, policy.net_gains(effects))
-    cutoff = find_cutoff(ranked, policy.usage, share, policy.budget.allowance)
-    distinct = False
-    if cutoff.lottery:
-        tied = np.not_equal(*cutoff.arms(ranked, policy.usage))
-        counts = np.unique(hash_rows(features[tied]), return_counts=True)[1]
-        # Rows that look alike win together, so they must be few for the budget to hold.
-        distinct = bool((counts @ (counts - 1)) < 1e-3 * tied.sum() ** 2 and tied.sum() >= 30)
-    return policy.changed(cutoff=cutoff, distinct_rows=distinct)
 
 
 def split(trial: Trial, options: PolicyOptions) -> tuple[Trial, Trial]:
@@ -118,19 +136,14 @@ def learn(
 ) -> tuple[Policy, Json]:
     """The policy and what to say of it. A budget's total must already have its rows."""
     payoffs, random = choosing.payoffs, Run(options.seed).random("tree")
-    blank = Policy(
-        arms=payoffs.arms,
-        costs=payoffs.costs.tolist(),
-        value_per_outcome=options.value_per_outcome,
-        budget=options.budget,
-    )
+    blank = options.following(payoffs.arms)
     if options.form == "tree":
         if payoffs.sampling.rows > _TREE_ROWS:
             choosing = choosing.take(random.choice(payoffs.sampling.rows, _TREE_ROWS, False))
         chosen = _best_tree(blank, options, schema, choosing)
     else:
         chosen = _threshold_or_same_arm(blank, choosing)
-    policy = within_budget(chosen, population.features, population.effects, population.share)
+    policy = chosen.within_budget(population.features, population.effects, population.share)
     probabilities = policy.probabilities(population.features, population.effects)
     shares = probabilities @ population.share
     judged = judging.payoffs.judge(judging.probabilities(policy))
@@ -149,14 +162,14 @@ def learn(
 
 def _with_tree(blank: Policy, tree: Node, trial: Trial) -> Policy:
     share = trial.payoffs.sampling.share
-    return within_budget(blank.changed(tree=tree), trial.features, trial.effects, share)
+    return blank.changed(tree=tree).within_budget(trial.features, trial.effects, share)
 
 
 def _threshold_or_same_arm(blank: Policy, trial: Trial) -> Policy:
     """Follow the model, unless ignoring the features does better by more than a standard error."""
     payoffs = trial.payoffs
     flat = _with_tree(blank, Node(gains=(payoffs.gains @ payoffs.sampling.share).tolist()), trial)
-    targeted = within_budget(blank, trial.features, trial.effects, payoffs.sampling.share)
+    targeted = blank.within_budget(trial.features, trial.effects, payoffs.sampling.share)
     lead = payoffs.sampling.mean(
         payoffs.earned(trial.probabilities(flat) - trial.probabilities(targeted))
     )
@@ -178,7 +191,7 @@ def _best_tree(
         tree = search.grow(2 if options.depth is None else options.depth, price * usage)
         tried.append(_with_tree(blank, tree, trial))
         arms = best_arms(tried[-1].leaf_gains, usage, price)[tree.leaf_of(trial.features)]
-        spent = payoffs.sampling.share @ usage[arms]
+        spent = float(payoffs.sampling.share @ usage[arms])
         return blank.budget is not None and spent > blank.budget.allowance * (1 + 1e-9)
 
     if overspends(0.0):

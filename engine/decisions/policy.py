@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from engine.arrays import Array, Bools, Floats, Ints
-from engine.decisions.allocation import Cutoff, chances
+from engine.decisions.allocation import Cutoff, chances, find_cutoff
 from engine.decisions.economics import Budget, arm_position, net_gains
 from engine.decisions.tree import Node
 from engine.errors import InputError, Notice, notice
@@ -56,6 +56,10 @@ class Policy(Part):
     salt: int = 0
 
     @cached_property
+    def labels(self) -> Array:
+        return np.array(self.arms, object)
+
+    @cached_property
     def arm_costs(self) -> Floats:
         return np.array(self.costs)
 
@@ -70,6 +74,19 @@ class Policy(Part):
     def changed(self, **fields: Any) -> "Policy":
         """Unlike `model_copy`, this leaves the cached arrays behind."""
         return Policy(**{name: getattr(self, name) for name in Policy.model_fields} | fields)
+
+    def within_budget(self, features: Floats, effects: Floats, share: Floats) -> "Policy":
+        """With the threshold at which rows with these shares of the weight just meet the budget."""
+        if self.budget is None:
+            return self
+        ranked = self.priorities(features, self.net_gains(effects))
+        cutoff, distinct = find_cutoff(ranked, self.usage, share, self.budget.allowance), False
+        if cutoff.lottery:
+            tied = np.not_equal(*cutoff.arms(ranked, self.usage))
+            counts = np.unique(hash_rows(features[tied]), return_counts=True)[1]
+            # Rows that look alike win together, so they must be few for the budget to hold.
+            distinct = bool(counts @ (counts - 1) < 1e-3 * tied.sum() ** 2 and tied.sum() >= 30)
+        return self.changed(cutoff=cutoff, distinct_rows=distinct)
 
     def net_gains(self, effects: Floats) -> Floats:
         return net_gains(effects, self.arm_costs, self.value_per_outcome)

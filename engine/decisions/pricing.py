@@ -79,7 +79,7 @@ class Pricing(Part):
             "bounds.max_change": self.bounds.max_change,
         }
 
-    def columns(self) -> list[str]:
+    def column_names(self) -> list[str]:
         """The keys, beside the features, that each row must have."""
         names = []
         for field in self.fields().values():

@@ -1,10 +1,10 @@
 """A policy tree as data: its splits, its readable rules, and the leaf of a row."""
 
-from datetime import UTC, datetime, timedelta
-
 import numpy as np
+from pydantic import Field
 
 from engine.arrays import Bools, Floats, Ints
+from engine.evaluation.bins import value_text
 from engine.spec import Part
 from engine.table.feature import Feature
 from engine.table.schema import FeatureSchema
@@ -15,7 +15,7 @@ class Split(Part):
 
     feature: int
     at: float | None = None
-    codes: list[int] = []
+    codes: list[int] = Field([])
     missing_left: bool
 
     def goes_left(self, features: Floats) -> Bools:
@@ -33,12 +33,8 @@ class Split(Part):
             parts += [] if left else ["known"]
         elif feature.type == "boolean":
             parts.append("false" if left else "true")
-        elif feature.type == "date":
-            day = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(self.at)
-            when = f"{day:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
-            parts.append(f"{'up to' if left else 'after'} {when}")
         else:
-            parts.append(f"{'at most' if left else 'above'} {self.at:.15g}")
+            parts.append(f"{'at most' if left else 'above'} {value_text(feature, self.at)}")
         if self.missing_left == left and feature.had_missing:
             parts.append("missing")
         return f"{feature.name} is {' or '.join(parts)}"
@@ -48,8 +44,8 @@ class Node(Part):
     """A leaf has no split, and holds each arm's mean net gain among its rows."""
 
     split: Split | None = None
-    children: list["Node"] = []
-    gains: list[float] = []
+    children: list["Node"] = Field([])
+    gains: list[float] = Field([])
 
     def leaves(self) -> list["Node"]:
         return [leaf for child in self.children for leaf in child.leaves()] or [self]

@@ -13,7 +13,7 @@ import numpy as np
 from engine.arrays import Bins, Floats, Ints
 from engine.decisions.tree import Node, Split
 from engine.decisions.tree_scan import BINS, best_split
-from engine.evaluation.bins import quantile_edges
+from engine.evaluation.bins import quantile_edges, short_edges
 from engine.evaluation.sampling import Sampling
 
 # The search costs the square of the columns, so only the most promising enter it.
@@ -86,14 +86,11 @@ class TreeSearch:
 
 
 def _number_columns(feature: int, values: Floats, weight: Floats) -> list[_Column]:
-    edges = quantile_edges(values, weight, BINS - 1)
-    following = np.append(np.unique(values[~np.isnan(values)]), np.inf)
-    following = following[np.searchsorted(following, edges, side="right")]
-    cuts = [_shortest(*pair) for pair in zip(edges, following, strict=True)]
+    edges = short_edges(values, quantile_edges(values, weight, BINS - 1))
     bins, gaps = np.searchsorted(edges, values), np.isnan(values)
 
     def splits(missing_left: bool) -> list[Split]:
-        return [Split(feature=feature, at=cut, missing_left=missing_left) for cut in cuts]
+        return [Split(feature=feature, at=cut, missing_left=missing_left) for cut in edges]
 
     if not gaps.any():
         return [_Column(bins.astype(np.uint8), splits(False))]
@@ -102,15 +99,6 @@ def _number_columns(feature: int, values: Floats, weight: Floats) -> list[_Colum
         _Column(np.where(gaps, 0, bins + 1).astype(np.uint8), [only_gaps, *splits(True)]),
         _Column(np.where(gaps, len(edges), bins).astype(np.uint8), splits(False)),
     ]
-
-
-def _shortest(low: float, high: float) -> float:
-    """The number with the fewest digits from `low` up to, and short of, `high`."""
-    for digits in range(1, 16):
-        for near in (low, (low + high) / 2):
-            if low <= (rounded := float(f"{near:.{digits}g}")) < high:
-                return rounded
-    return float(low)
 
 
 def _label_columns(

@@ -58,7 +58,7 @@ class Payoffs:
         }
 
     def over_random(self, probabilities: Floats) -> Json:
-        """Against the same shares of each arm given at random: the covariance of chance and gain."""
+        """Against the same shares given at random: the covariance of chance and gain."""
         share = self.sampling.share
         tilt = probabilities - (probabilities @ share)[:, None]
         tilt[np.ptp(probabilities, axis=1) == 0] = 0
@@ -71,7 +71,7 @@ def comparison(kind: str, against: str, difference: Json) -> Json:
 
 
 def conclusion(judged: Json, limited: bool) -> str:
-    """The verdicts of `Payoffs.judge` in a sentence. Under a budget, one arm for all is no rival."""
+    """The verdicts of `Payoffs.judge` in a sentence. A budget rules out one arm for all."""
     versus = {entry["kind"]: entry for entry in judged["versus"]}
     rivals = [entry for entry in judged["versus"] if entry["kind"] in ("nobody", "arm")]
     arm, share = max(judged["shares"].items(), key=lambda item: item[1])

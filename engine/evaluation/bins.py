@@ -1,9 +1,12 @@
 """Cut a number at its quantiles, and average scores within the bins."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 
 from engine.arrays import Floats, Ints
 from engine.evaluation.sampling import Json, Sampling, number
+from engine.table.feature import Feature
 
 # Quantiles are read from about this many rows.
 _ENOUGH = 50_000
@@ -25,6 +28,32 @@ def quantile_edges(values: Floats, weight: Floats, count: int) -> Floats:
     mass = np.cumsum(np.bincount(position, weight[known]))
     cuts = np.searchsorted(mass, mass[-1] * (np.arange(1, count) / count - 1e-12))
     return distinct[np.unique(cuts.clip(max=len(distinct) - 2))]
+
+
+def short_edges(values: Floats, edges: Floats) -> Floats:
+    """Edges that cut these values in the same places, with as few digits as will do."""
+    distinct = np.append(np.unique(values[~np.isnan(values)]), np.inf)
+    following = distinct[np.searchsorted(distinct, edges, side="right")]
+    return np.array([_shortest(*pair) for pair in zip(edges, following, strict=True)])
+
+
+def _shortest(low: float, high: float) -> float:
+    if not float(low).is_integer():
+        for digits in range(1, 16):
+            for near in (low, (low + high) / 2):
+                if low <= (rounded := float(f"{near:.{digits}g}")) < high:
+                    return rounded
+    return float(low)
+
+
+def value_text(feature: Feature, value: float) -> str:
+    """An encoded number, boolean or date, as a user would write it."""
+    if feature.type == "boolean" and value in (0, 1):
+        return "true" if value else "false"
+    if feature.type == "date" and -719_000 < value < 2_932_000:
+        moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86_400))
+        return str(moment).removesuffix(" 00:00:00")
+    return f"{value:.15g}"
 
 
 def quantile_bins(values: Floats, sampling: Sampling, count: int) -> Ints:

@@ -11,7 +11,7 @@ from engine.evaluation.projection import Projection, linear_terms
 from engine.evaluation.ranking import Ranking
 from engine.evaluation.sampling import Json, Sampling, number
 from engine.evaluation.sensitivity import robustness
-from engine.evaluation.support import overlapping_rows
+from engine.evaluation.support import LEAST_ROWS, overlapping_rows, some_rows, strong_instrument
 from engine.inference.scores import has_arm_scores
 from engine.nuisance import Nuisances
 from engine.prepare import Prepared
@@ -21,12 +21,10 @@ from engine.table.wording import quoted
 # A check looks at a random part of the rows where all of them would pass either size.
 _ROWS = 200_000
 _CELLS = 4_000_000
-_LEAST_ROWS = 20
 _PROFILES = 6
 _MOST_TERMS = 200
 # A standardised difference or correlation that counts as imbalance.
 _IMBALANCE = 0.25
-_WEAK_F = 10
 
 
 def diagnose(
@@ -47,13 +45,15 @@ def diagnose(
     effects = effects or [{"treatment": name} for name in sample.effect_names]
     everyone = Sampling(sample.weight, sample.clusters)
     most = min(_ROWS, _CELLS // max(sample.covariates.shape[1], 10 * len(effects)))
-    found, notices = _design(nuisances, prepared, _part(np.arange(sample.rows), most, random))
+    found, notices = _design(nuisances, prepared, some_rows(np.arange(sample.rows), most, random))
 
     estimated = has_arm_scores(nuisances) and not nuisances.known_propensity
     propensity = nuisances.raw_propensity if estimated else None
     rows, narrowed = overlapping_rows(propensity, sample.arm, sample.weight)
-    scored = len(rows) >= _LEAST_ROWS and "quantile" not in effects[0] and _identified(nuisances)
-    rows = _part(rows if scored else np.arange(sample.rows), most, random)
+    scored = (
+        len(rows) >= LEAST_ROWS and "quantile" not in effects[0] and strong_instrument(nuisances)
+    )
+    rows = some_rows(rows if scored else np.arange(sample.rows), most, random)
     sampling, features = everyone.take(rows), sample.features[rows]
     predicted = _level_folds(out_of_fold[rows], nuisances.folds[rows], sampling)
 
@@ -74,19 +74,6 @@ def diagnose(
         found |= _against_scores(effects, predicted, scores[rows], terms, sampling)
         notices += narrowed + _miscalibrated(found["calibration"])
     return found, notices
-
-
-def _part(rows: Ints, most: int, random: np.random.Generator) -> Ints:
-    return rows if len(rows) <= most else np.sort(random.choice(rows, most, replace=False))
-
-
-def _identified(nuisances: Nuisances) -> bool:
-    """Scores divide by the instrument's strength, and mean nothing when it may be zero."""
-    if nuisances.sample.instrument is None:
-        return True
-    sampling = Sampling(nuisances.sample.weight, nuisances.sample.clusters)
-    strength = sampling.mean(nuisances.instrument_residual * nuisances.treatment_residual[:, 0])
-    return strength["estimate"] ** 2 >= _WEAK_F * (strength["std_error"] or 0) ** 2
 
 
 def _level_folds(predicted: Floats, folds: Ints, sampling: Sampling) -> Floats:

@@ -1,15 +1,21 @@
 """64-bit hashes of rows and ids that are the same in every process and release."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from engine.arrays import Array, Floats
+from engine.errors import InputError
 from engine.table.columns import tidy
+from engine.table.wording import quoted
 
 Hashes = NDArray[np.uint64]
 _BASE = np.uint64(0x9E3779B97F4A7C15)
-_CHUNK = 1 << 16
+_CHUNK = 1 << 14
+_END = 128
 
 
 def scramble(values: Hashes) -> Hashes:
@@ -47,8 +53,24 @@ def hash_texts(texts: Array) -> Hashes:
 def hash_ids(ids: pl.Series) -> Hashes:
     """Of ids as text, so that 7, 7.0 and "7" are one id. Long ids count by their two ends."""
     text = tidy(ids).cast(pl.String).fill_null("").str.strip_chars().str.strip_suffix(".0")
-    if len(text) and (text.str.len_chars() > 256).any():
-        text = text.zip_with(text.str.len_chars() <= 256, text.str.head(128) + text.str.tail(128))
-    chunks = range(0, len(text), _CHUNK)
-    parts = [hash_texts(text[start : start + _CHUNK].to_numpy().astype(str)) for start in chunks]
+    if not (short := text.str.len_chars() <= 2 * _END).all():
+        text = text.zip_with(short, text.str.head(_END) + text.str.tail(_END))
+    return _chunked(len(text), lambda rows: text[rows].to_numpy().astype(str))
+
+
+def hash_keys(keys: Sequence[Any] | pl.Series, name: str) -> Hashes:
+    """`hash_ids` of a request's column, in which every row must have a key."""
+    if isinstance(keys, pl.Series):
+        if not keys.null_count():
+            return hash_ids(keys)
+    elif all(isinstance(key, str | int | float) for key in keys):
+        texts = [str(key).strip().removesuffix(".0") for key in keys]
+        texts = [text if len(text) <= 2 * _END else text[:_END] + text[-_END:] for text in texts]
+        return _chunked(len(texts), lambda rows: np.array(texts[rows], str))
+    message = f"Every row needs a text or a number in {quoted(name)}, its key."
+    raise InputError("missing_key", message, column=name)
+
+
+def _chunked(count: int, texts: Callable[[slice], Array]) -> Hashes:
+    parts = [hash_texts(texts(slice(at, at + _CHUNK))) for at in range(0, count, _CHUNK)]
     return np.concatenate([np.empty(0, np.uint64), *parts])

@@ -17,7 +17,8 @@ LEAST_ROWS = 10
 
 def linear_terms(features: Floats, schema: FeatureSchema) -> tuple[list[Json], Floats]:
     """Numbers as they are, and indicators of labels (against the commonest) and of gaps."""
-    names, columns = [], []
+    names: list[Json] = []
+    columns = []
     for feature, values in zip(schema.features, features.T, strict=True):
         gaps = np.isnan(values)
         flags: list[tuple[Json, np.ndarray]] = []
@@ -52,7 +53,7 @@ class Projection:
         centred = terms - means
         gram = centred.T @ (centred * sampling.share[:, None])
         # Centring a constant leaves rounding error, which must not pass for variation.
-        kept = _independent(gram, floor=1e-10 * np.diag(gram) + (1e-12 * means) ** 2)
+        kept = independent(gram, floor=1e-10 * np.diag(gram) + (1e-12 * means) ** 2)
         scale = np.sqrt(np.diag(gram)[kept])
         root = np.linalg.cholesky(gram[np.ix_(kept, kept)] / np.outer(scale, scale))
         to_terms = np.linalg.inv(root).T / scale[:, None]
@@ -93,7 +94,8 @@ class Projection:
         return number(chdtrc(usable.sum(), (along**2 / sizes[usable]).sum()))
 
 
-def _independent(gram: Floats, floor: Floats) -> list[int]:
+def independent(gram: Floats, floor: Floats) -> list[int]:
+    """The terms whose variance left by the earlier ones is above their floor."""
     left, kept = gram.copy(), []
     for term in range(len(gram)):
         if left[term, term] > floor[term]:

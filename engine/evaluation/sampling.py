@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 from scipy.special import stdtr
 
 from engine.arrays import Array, Floats, Ints
@@ -13,6 +14,7 @@ from engine.inference.sandwich import covariance, critical_value, degrees_of_fre
 
 Json = dict[str, Any]
 LEVEL = 0.95
+Level = Annotated[float, Field(gt=0, lt=1, strict=True, description="The intervals' coverage.")]
 
 
 def number(value: Any) -> float | None:
@@ -100,4 +102,4 @@ class Sampling:
         return summary(estimate, math.sqrt(max(variance, 0.0)), self.dof, self.level)
 
     def mean(self, values: Floats) -> Json:
-        return self.summary(self.share @ values, values) if self.rows else dict(UNKNOWN)
+        return self.summary(float(self.share @ values), values) if self.rows else dict(UNKNOWN)

@@ -35,7 +35,7 @@ class Seen:
         pairs = sample.rows**2 / 2
         for values in np.hstack([block[:2000] for block in _content(sample)]).T:
             counts = np.unique(values, return_counts=True)[1]
-            pairs *= (counts @ counts) / len(values) ** 2
+            pairs *= float(counts @ counts) / len(values) ** 2
         return cls(
             np.sort(hash_rows(*_content(sample))),
             np.sort(hash_ids(pl.Series() if ids is None else ids)),
@@ -56,7 +56,7 @@ class Seen:
         twins = np.count_nonzero(counts == 2) + min(100 * self.chance_pairs, 1.0)
         scale = 2 * sample.rows / len(self.contents)
         allowed = twins * scale + 6 * math.sqrt(twins * scale * (1 + scale))
-        suspect = np.count_nonzero(copies == 1) > allowed
+        suspect = bool(np.count_nonzero(copies == 1) > allowed)
         if not suspect and sample.rows == len(self.contents) and len(values) > 4:
             suspect = np.array_equal(np.sort(hashes), self.contents)
         return (copies > 0) & suspect

@@ -4,7 +4,6 @@ from scipy.optimize import linprog
 
 from engine.decisions.allocation import find_cutoff
 from engine.decisions.economics import Budget
-from engine.decisions.learn import within_budget
 from engine.decisions.policy import Policy
 from engine.errors import InputError
 from engine.evaluation.hashing import hash_texts
@@ -34,7 +33,7 @@ def policy(features, effects, **budget):
     arms = tuple("abc"[: len(effects) + 1])
     costs = [0.0] + [0.5] * len(effects)
     blank = Policy(arms=arms, costs=costs, value_per_outcome=1, budget=Budget(**budget))
-    return within_budget(blank, features, effects, np.full(len(features), 1 / len(features)))
+    return blank.within_budget(features, effects, np.full(len(features), 1 / len(features)))
 
 
 def test_tied_rows_share_the_budget_and_each_keeps_its_arm_in_any_batch():

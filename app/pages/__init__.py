@@ -1,0 +1,1 @@
+"""The HTML pages: the home page, and a model's report."""

@@ -1,0 +1,75 @@
+"""A model's report. It needs only the model, so it outlives the dataset and survives export."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from engine.model.model import Model
+
+Json = dict[str, Any]
+
+# Drawing is slow, and nobody reads more. The tables list every effect.
+MOST_EFFECTS = 6
+MOST_PLOTS = 24
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    svg: Markup
+
+
+def effect_title(model: Model, effect: Json) -> str:
+    name = effect["treatment"]
+    if model.arms:
+        name = f"{model.spec.treatments[0].column} “{name}” against “{model.arms[0]}”"
+    return name + (f", at quantile {effect['quantile']:g}" if "quantile" in effect else "")
+
+
+def draw(model: Model) -> list[tuple[str, list[Plot]]]:
+    """Per effect: its title and its plots."""
+    from app.pages import plots
+
+    found, sections = model.diagnostics, []
+    features = {feature.name: feature for feature in model.schema.features}
+    effects = model.effects[:MOST_EFFECTS]
+    # A feature that hardly moves the effect has a flat plot, so past the second it is left out.
+    shares = {entry["feature"]: entry["share"] for entry in found["importance"]}
+    telling = [name for place, name in enumerate(shares) if place < 2 or shares[name] >= 0.02]
+    for effect in effects:
+        own = {
+            key: [entry for entry in found.get(key, []) if effect.items() <= entry.items()]
+            for key in ("profiles", "distribution", "ranking", "calibration")
+        }
+        drawn = []
+        profiles = [entry for entry in own["profiles"] if entry["feature"] in telling]
+        for entry in profiles[: max(1, MOST_PLOTS // len(effects) - 4)]:
+            name, caption = entry["feature"], "Orange: the model."
+            if own["calibration"]:
+                caption = "Blue: measured, with its 95% band. " + caption
+            image = plots.svg(plots.profile, entry["bins"], features[name])
+            drawn.append(Plot(f"Effect by {name}", caption, image))
+        for entry in own["distribution"] if features else []:
+            caption = "Some of this spread is noise: the calibration plot shows how much."
+            image = plots.svg(plots.distribution, entry)
+            drawn.append(Plot("Spread of the effects", caption * bool(own["calibration"]), image))
+        for entry in own["ranking"] if features else []:
+            caption = "Targeting works where the band lies above the dashed line."
+            drawn.append(
+                Plot("Gain from targeting (Qini)", caption, plots.svg(plots.qini, entry["curves"]))
+            )
+        for entry in own["calibration"]:
+            caption = "Predictions are the right size where the dots follow the orange line."
+            drawn.append(
+                Plot("Calibration", caption, plots.svg(plots.calibration, entry["quantiles"]))
+            )
+        overlap = found.get("overlap", {})
+        if "arms" in overlap and effect.get("quantile") == effects[0].get("quantile"):
+            place = 1 if model.spec.instrument else model.arms.index(effect["treatment"])
+            caption = "Effects can be measured only where the two colours overlap."
+            image = plots.svg(plots.overlap, overlap["arms"][place], overlap["histogram_edges"])
+            drawn.append(Plot("Overlap", caption, image))
+        sections.append((effect_title(model, effect), drawn))
+    return sections

@@ -1,0 +1,115 @@
+"""What a model says, and how far to trust it, in words that a manager can read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from app.pages.render import figure, percent
+from engine.model.model import Model
+
+Json = dict[str, Any]
+
+_POPULATIONS = {
+    "ate": "on average",
+    "att": "among those who got it",
+    "atc": "among those who got control",
+    "overlap": "where both choices were common",
+    "late": "among those whom the instrument moves",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # "good", "plain" or "bad": the colour of its box.
+    tone: str
+    headline: str
+    findings: list[str]
+    trust: str
+
+
+def verdict(model: Model) -> Verdict:
+    estimand = model.average_effects[0]["estimand"]
+    averages = [entry for entry in model.average_effects if entry["estimand"] == estimand]
+    tests = model.diagnostics.get("heterogeneity", [])
+    # With several treatments, each gets its share of the 5% that may be wrong.
+    varying = [t["treatment"] for t in tests if t["detected"] and t["p_value"] < 0.05 / len(tests)]
+    findings = []
+    for average in averages:
+        sentences = [_average(model, average)]
+        if average["reliable"] and model.schema.names and tests:
+            sentences.append(
+                _variation(model, average["treatment"], average["treatment"] in varying)
+            )
+        findings.append(" ".join(sentences))
+    works = any(entry["reliable"] and entry["lower"] * entry["upper"] > 0 for entry in averages)
+    tone = "good" if works or varying else "plain"
+    if not all(entry["reliable"] for entry in averages):
+        tone, headline = "bad", "These data cannot show the effect. Do not act on this model alone."
+    elif varying:
+        headline = "The effect differs from row to row, so targeting may pay."
+    elif works:
+        ending = ", with no sign that it differs from row to row" if model.schema.names else ""
+        headline = f"The treatment has an effect{ending if tests else ''}."
+    else:
+        headline = "The data show no clear effect on average."
+    return Verdict(tone, headline, findings, _trust(model))
+
+
+def _average(model: Model, entry: Json) -> str:
+    spec, name = model.spec, entry["treatment"]
+    cause, scale, unit = f"One more unit of “{name}”", 1.0, ""
+    if model.arms:
+        cause = f"Compared with “{model.arms[0]}”, {spec.treatments[0].column} “{name}”"
+    elif any(part.column == name and part.is_log for part in spec.treatments):
+        cause, scale = f"A 1% higher “{name}”", 0.01
+    if spec.outcome.is_log:
+        # A log point is a percent only for a small change.
+        scale, unit = (1.0, "%") if scale < 1 else (scale, " log points")
+    elif model.bounds:
+        scale, unit = 100.0, " percentage points"
+    where, outcome = _POPULATIONS[entry["estimand"]], f"“{spec.outcome.column}”"
+    if not entry["reliable"]:
+        return f"{cause}: the data cannot support an estimate of its effect {where}."
+    value, low, high = (entry[key] * scale for key in ("estimate", "lower", "upper"))
+    if low * high <= 0:
+        span = f"{figure(low)} to {figure(high)}{unit}"
+        return f"{cause} has no clear effect on {outcome} {where}: it could be {span}."
+    low, high = sorted((abs(low), abs(high)))
+    return (
+        f"{cause} {'raises' if value > 0 else 'lowers'} {outcome} by {figure(abs(value))}{unit} "
+        f"{where} (95% interval: {figure(low)} to {figure(high)})."
+    )
+
+
+def _variation(model: Model, name: str, varies: bool) -> str:
+    if not varies:
+        return "The data do not show that this differs between rows."
+    found = model.diagnostics
+    calibration = next(entry for entry in found["calibration"] if entry["treatment"] == name)
+    if (calibration["slope"]["p_value"] or 0) > 0.05 or len(calibration["quantiles"]) < 2:
+        return "It differs between rows, but this model does not reliably find where."
+    scale, unit = (100, " points") if model.bounds else (1, "")
+    low, high = (figure(calibration["quantiles"][end]["estimate"] * scale) for end in (0, -1))
+    return (
+        f"The effect is {high}{unit} in the rows that the model ranks highest, and {low}{unit} in "
+        "those it ranks lowest."
+    )
+
+
+def _trust(model: Model) -> str:
+    spec, found = model.spec, model.diagnostics
+    if spec.instrument is not None:
+        strength = found["instrument"]
+        return (
+            f"This rests on “{spec.instrument}” reaching the outcome only through the treatment, "
+            f"which no data can check. The instrument is {'weak' if strength['weak'] else 'strong'}"
+            f" (F = {figure(strength['f_statistic'])}, where under 10 is weak)."
+        )
+    if spec.propensity is not None:
+        return "The arms were assigned by known chances, so nothing unrecorded can bias this."
+    least = min(entry["robustness_value"] for entry in found["sensitivity"])
+    return (
+        "Unless the treatment was assigned at random, this holds only if everything that steered "
+        f"it is in the model. Something unrecorded that explained {percent(least)} of what is left "
+        "of both treatment and outcome could account for "
+        + ("the whole effect." if len(found["sensitivity"]) == 1 else "the weakest of the effects.")
+    )

@@ -1,0 +1,148 @@
+"""Routes that say how far to trust a model: effects by group, and evaluations."""
+
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import polars as pl
+from fastapi import Body
+from pydantic import BaseModel, Field
+
+from app.jobs import JobView, Start
+from app.models import MODELS
+from app.routing import json_router
+from app.schemas import ModelRef, Notice, Open, example
+from app.service import Shared
+from app.stored import column_names, fetcher, training_dataset
+from engine.errors import InputError
+from engine.evaluation.groups import GroupOptions, check_groups, group_effects
+from engine.evaluation.request import EvaluationOptions
+from engine.table.wording import unknown_column
+from store.datasets import DATA_FILE
+from worker.judging import HOLDOUT, POLICY, Judging, evidence_of, no_training_rows
+
+router = json_router()
+
+# How much of a dataset is looked at before its evaluation is queued. The job checks the rest.
+FIRST_LOOK_CELLS = 2_000_000
+
+
+class Average(Open):
+    """Null where `reliable` is false."""
+
+    treatment: str
+    estimate: float | None
+    std_error: float | None
+    lower: float | None
+    upper: float | None
+    p_value: float | None
+    reliable: bool
+
+
+class GroupAverage(Average):
+    index: int
+    group: str = Field(description="The group's label, for `contrasts`.")
+    values: dict[str, str]
+    rows: int
+    share: float
+
+
+class Contrast(Average):
+    contrast: str
+
+
+class EqualityTest(Open):
+    treatment: str
+    p_value: float | None = Field(description="Against one effect in all reliable groups.")
+
+
+class GroupsReply(BaseModel):
+    model: str
+    estimand: str
+    level: float
+    groups: list[GroupAverage] = Field(description="One for each treatment and group.")
+    contrasts: list[Contrast]
+    tests: list[EqualityTest]
+    warnings: list[Notice]
+
+
+class EvaluationRequest(EvaluationOptions):
+    dataset: str = Field(description=f"A dataset's id or name, or `{HOLDOUT}` for the model's own.")
+    policy: str | None = Field(
+        None, description="A policy to value. Left out, each row gets the model's best arm."
+    )
+    compare: list[str] = Field([], max_length=10, description="Other models, such as a champion.")
+
+
+@router.post("/v1/models/{ref}/groups", tags=["Decisions"], response_model=GroupsReply)
+async def compare_groups(
+    service: Shared,
+    ref: ModelRef,
+    body: Annotated[GroupOptions, Body(openapi_examples=example({"by": ["age"]}))],
+) -> Any:
+    """Average effects by group of the training rows, and differences between the groups."""
+    loaded = await service.loaded(MODELS, ref)
+    version, names = loaded.version, [cut.column for cut in body.by]
+
+    def work() -> dict[str, Any]:
+        check_groups(loaded.value, body)
+        with ExitStack() as stack:
+            fetch = fetcher(service.store, stack)
+            dataset, evidence = (
+                training_dataset(service.store, version),
+                evidence_of(version, fetch),
+            )
+            if dataset is None or evidence is None:
+                raise no_training_rows(version, "`groups`")
+            present = column_names(dataset)
+            for name in names:
+                if name not in present:
+                    raise unknown_column(name, present)
+            table = pl.scan_parquet(fetch(dataset.folder, DATA_FILE), glob=False)
+            frame = table.select(pl.selectors.by_name(names or present[:1])).collect()
+            return group_effects(loaded.value, evidence, frame[evidence.rows], body)
+
+    with service.batches:
+        return {"model": version.ref, **await service.compute(work)}
+
+
+@router.post("/v1/models/{ref}/evaluations", tags=["Decisions"], status_code=202)
+async def evaluate_model(
+    service: Shared,
+    start: Start,
+    ref: ModelRef,
+    body: Annotated[
+        EvaluationRequest, Body(openapi_examples=example({"dataset": HOLDOUT, "budgets": [0.3]}))
+    ],
+) -> JobView:
+    """Start a job that judges the model, or a policy, on rows that it has not seen."""
+    store = service.store
+
+    def check() -> dict[str, Any]:
+        version, holdout = store.models.get(ref), body.dataset == HOLDOUT
+        dataset = training_dataset(store, version) if holdout else store.datasets.get(body.dataset)
+        if dataset is None:
+            raise no_training_rows(version, "The holdout")
+        request = {
+            "model": version.ref,
+            "compare": list(dict.fromkeys(store.models.get(other).ref for other in body.compare)),
+            "policy": None if body.policy is None else store.versions(POLICY).get(body.policy).ref,
+            "dataset": dataset.id,
+            HOLDOUT: holdout,
+            "options": body.model_dump(mode="json", include=set(EvaluationOptions.model_fields)),
+        }
+        with ExitStack() as stack:
+            fetch = fetcher(store, stack)
+            judging = Judging.open(request, lambda kind, ref: store.versions(kind).get(ref), fetch)
+            most = FIRST_LOOK_CELLS // max(len(judging.columns(column_names(dataset))), 20)
+            try:
+                judging.read(fetch(dataset.folder, DATA_FILE), most)
+            except InputError as error:
+                # A part of the rows may lack an arm that the whole has, but a seen row stays seen.
+                certain = error.code == "seen_rows" and body.seen == "error"
+                if certain or dataset.summary["rows"] <= most:
+                    raise
+        return request
+
+    with service.batches:
+        request = await service.compute(check)
+    return await start("evaluate", request, dataset=request["dataset"], model=request["model"])

@@ -1,0 +1,67 @@
+"""The routes that give pages for people."""
+
+from cachetools import LRUCache
+from fastapi.responses import HTMLResponse
+from starlette.concurrency import run_in_threadpool
+
+from app.models import MODELS
+from app.pages.render import page
+from app.pages.report import Plot, draw
+from app.pages.verdict import verdict
+from app.routing import json_router
+from app.schemas import ModelRef
+from app.service import Shared
+from engine.errors import InputError
+from store.errors import Unavailable
+from worker.judging import POLICY
+
+router = json_router()
+
+LISTED = 25
+POLICIES_IN_REPORT = 5
+# A version never changes, so its plots are kept, by its folder.
+_DRAWN: LRUCache[str, list[tuple[str, list[Plot]]]] = LRUCache(16)
+
+
+@router.get("/", include_in_schema=False)
+def show_home(service: Shared) -> HTMLResponse:
+    store = service.store
+    jobs, policies = store.jobs.list(LISTED), store.versions(POLICY)
+    return page(
+        "home.html",
+        datasets=store.datasets.list(LISTED),
+        models=store.models.list(LISTED),
+        model_aliases=store.models.aliases(),
+        policies=policies.list(LISTED),
+        policy_aliases=policies.aliases(),
+        jobs=jobs,
+        busy=not all(job.finished for job in jobs.items),
+    )
+
+
+@router.get("/v1/models/{ref}/report", tags=["Decisions"], response_class=HTMLResponse)
+async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
+    """One self-contained page: a verdict in plain words, plots, assumptions and warnings."""
+    loaded = await service.loaded(MODELS, ref)
+    version, model = loaded.version, loaded.value
+    newest = await run_in_threadpool(service.store.versions(POLICY).list, 100)
+    policies = [policy for policy in newest.items if policy.pins == version.ref]
+    try:
+        if (sections := _DRAWN.get(version.folder)) is None:
+            with service.batches:
+                sections = _DRAWN[version.folder] = await service.compute(draw, model)
+        return await run_in_threadpool(
+            page,
+            "report.html",
+            version=version,
+            model=model,
+            verdict=verdict(model),
+            sections=sections,
+            policies=policies[:POLICIES_IN_REPORT],
+        )
+    except Exception as error:
+        # An imported file's diagnostics are whatever its maker wrote.
+        if version.dataset is not None or isinstance(error, Unavailable):
+            raise
+        message = f"The imported model {version.ref} lacks the diagnostics that a report shows."
+        raise InputError("no_diagnostics", message) from error

@@ -1,0 +1,106 @@
+"""Routes that learn policies, and apply a model or a policy to a stored dataset."""
+
+from typing import Annotated, Any
+
+from fastapi import Body
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+
+from app.jobs import JobView, Start
+from app.models import MODELS
+from app.routing import json_router
+from app.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
+from app.service import Kind, Shared
+from app.stored import column_names, training_dataset
+from app.versioned import add_version_routes
+from engine.decisions.learn import PolicyOptions, check_policy
+from engine.decisions.policy import Policy
+from engine.decisions.scoring import ScoreOptions
+from engine.errors import InputError
+from worker.judging import POLICY, no_training_rows, policy_of
+
+router = json_router()
+
+EXAMPLE_POLICY = {
+    "name": EXAMPLE,
+    "model": EXAMPLE,
+    "costs": {"1": 2.5},
+    "value_per_outcome": 0.5,
+    "budget": {"share": 0.3},
+}
+
+
+POLICIES: Kind[Policy] = Kind(POLICY, lambda _, version: policy_of(version))
+
+
+class PolicyRequest(PolicyOptions):
+    name: Name
+    model: str = Field(description="The policy keeps to the version that this names now.")
+
+
+class PolicyView(VersionView):
+    policy: str = Field(description="`name@version`.")
+    model: str = Field(description="The model version that it is pinned to.")
+    conclusion: str
+    shares: dict[str, float] | None = Field(description="Of the rows, by arm.")
+    value: dict[str, Any] | None = Field(description="Per row, on rows that did not choose it.")
+    versus: list[dict[str, Any]]
+    rules: list[dict[str, Any]]
+    warnings: list[Notice]
+
+
+class ScoreRequest(ScoreOptions):
+    dataset: str = Field(description="A dataset's id, or a name for its newest upload.")
+    policy: str | None = Field(None, description="Write this policy's decisions, not effects.")
+
+
+@router.post("/v1/policies", tags=["Decisions"], status_code=202)
+async def learn_policy(
+    service: Shared,
+    start: Start,
+    body: Annotated[PolicyRequest, Body(openapi_examples=example(EXAMPLE_POLICY))],
+) -> JobView:
+    """Start a job that learns who gets which arm, as the next version of `name`."""
+    loaded = await service.loaded(MODELS, body.model)
+    dataset = await run_in_threadpool(training_dataset, service.store, loaded.version)
+    if dataset and body.budget:
+        body = body.model_copy(update={"budget": body.budget.covering(dataset.summary["rows"])})
+    check_policy(body, loaded.value)
+    if dataset is None and (body.budget or body.form == "tree"):
+        raise no_training_rows(loaded.version, "A budget or a tree")
+    dataset_id, model = dataset.id if dataset else None, loaded.version.ref
+    options = body.model_dump(mode="json", exclude={"name", "model"})
+    request = {"name": body.name, "model": model, "dataset": dataset_id, "options": options}
+    return await start(POLICY, request, dataset=dataset_id, model=model)
+
+
+add_version_routes(router, POLICIES, "policies", PolicyView, ("Decisions", "Decisions"))
+
+
+@router.post("/v1/models/{ref}/scores", tags=["Decisions"], status_code=202)
+async def score_dataset(
+    service: Shared,
+    start: Start,
+    ref: ModelRef,
+    body: Annotated[
+        ScoreRequest, Body(openapi_examples=example({"dataset": EXAMPLE, "format": "csv"}))
+    ],
+) -> JobView:
+    """Start a job that writes each row's effects or decision to a file. Its `url` is the result."""
+    model = await service.loaded(MODELS, ref)
+    policy = None if body.policy is None else await service.loaded(POLICIES, body.policy)
+    if policy and policy.version.pins != model.version.ref:
+        raise InputError(
+            "other_model",
+            f"The policy {policy.version.ref} decides by the model {policy.version.pins}. Post to "
+            f"/v1/models/{policy.version.pins}/scores.",
+        )
+    dataset = await run_in_threadpool(service.store.datasets.get, body.dataset)
+    options = body.settled(model.value, policy.value if policy else None, column_names(dataset))
+    request = {
+        "model": model.version.ref,
+        "policy": policy.version.ref if policy else None,
+        "dataset": dataset.id,
+        "options": options.model_dump(mode="json", exclude={"dataset", "policy"}),
+    }
+    return await start("score", request, dataset=dataset.id, model=model.version.ref)

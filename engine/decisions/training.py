@@ -1,0 +1,79 @@
+"""From a fitted model and its dataset to a policy: which rows choose it, and which value it."""
+
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+
+from engine.arrays import Floats, Ints
+from engine.decisions.learn import PolicyOptions, Population, Trial, learn, split
+from engine.decisions.policy import Policy
+from engine.decisions.value import Payoffs
+from engine.errors import InputError, Notice
+from engine.evaluation.evidence import Evidence
+from engine.evaluation.fresh import fresh_scores
+from engine.evaluation.sampling import Json, Sampling
+from engine.evaluation.support import check_judgeable, overlapping_rows, some_rows
+from engine.evaluation.unseen import check_variation
+from engine.model.model import Model
+from engine.observations import build_sample
+from engine.run import Run
+
+# A threshold read from this many rows misses its budget by well under 1%.
+_POPULATION = 200_000
+# The features of the rows that choose and judge take at most this many numbers.
+_CELLS = 40_000_000
+
+
+def train(
+    options: PolicyOptions, model: Model, evidence: Evidence, frame: pl.DataFrame, run: Run
+) -> tuple[Policy, Json]:
+    """`frame` is the model's dataset. The holdout values the policy when it is large enough."""
+    random, width = run.random("policy rows"), len(model.schema.names)
+    costs, sampling = options.arm_costs(model.arms), evidence.sampling
+
+    def features(rows: Ints) -> Floats:
+        chosen = frame[model.schema.names or frame.columns[:1]][evidence.rows[rows]]
+        return model.schema.encode_frame(chosen)[0]
+
+    def payoffs(control: Floats, effects: Floats, part: Sampling) -> Payoffs:
+        return Payoffs.of(model.arms, control, effects, costs, options.value_per_outcome, part)
+
+    def predict(values: Floats) -> Floats:
+        return model.predict(values, intervals=False, threads=run.threads).estimate
+
+    def held_out() -> tuple[Trial, list[Notice]]:
+        sample = build_sample(frame, evidence.holdout, model.spec, model.arms, evidence.covariates)[
+            0
+        ]
+        check_variation(sample, model.spec, model.arms)
+        effects = predict(sample.features)
+        scores = fresh_scores(sample, effects.T, run, sampling.level)
+        assert scores.control is not None
+        earned = payoffs(scores.control, scores.effects, scores.sampling)
+        return Trial(sample.features[scores.rows], effects[:, scores.rows], earned), scores.warnings
+
+    run.stage("reading the evidence", 0, 0.2)
+    rows, notices = overlapping_rows(evidence.propensity, evidence.arm, sampling.weight)
+    check_judgeable(len(rows), sampling.rows)
+    rows = some_rows(rows, _CELLS // max(width, 4 * len(model.arms)), random)
+    choosing = Trial(
+        features(rows),
+        evidence.array("out_of_fold")[rows].T,
+        payoffs(evidence.array("control_scores")[rows], evidence.scores[rows], sampling.take(rows)),
+        evidence.array("folds")[rows],
+    )
+    run.stage("scoring the holdout", 0.2, 0.5)
+    judging, source = None, "holdout"
+    if len(evidence.holdout):
+        with suppress(InputError):
+            judging, narrowed = held_out()
+            notices = notices or narrowed
+    if judging is None:
+        (choosing, judging), source = split(choosing, options), "out_of_fold"
+    run.stage("choosing", 0.5, 1)
+    rows = some_rows(np.arange(sampling.rows), min(_POPULATION, _CELLS // (width + 1)), random)
+    values = features(rows)
+    population = Population(values, predict(values), sampling.take(rows).share)
+    policy, told = learn(options, model.schema, choosing, judging, population)
+    return policy, told | {"judged_on": source, "warnings": notices}

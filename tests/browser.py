@@ -1,0 +1,32 @@
+"""Headless Chromium that may reach only the service under test."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@contextmanager
+def browser_page(url):
+    """A page, and a list that gathers its errors, dialogs and requests to anywhere else."""
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    faults = []
+
+    def route(request):
+        if request.request.url.startswith(url + "/"):
+            return request.continue_()
+        faults.append(f"asked for {request.request.url}")
+        return request.abort()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(base_url=url, viewport={"width": 1150, "height": 900})
+        page.route("**/*", route)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        yield page, faults
+        browser.close()
