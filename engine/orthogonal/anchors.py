@@ -61,7 +61,7 @@ def at_anchors(
 
     jobs = []
     for half, roots in enumerate(np.split(grown.trees.roots, 2)):
-        rows = halves[1 - half].rows
+        rows = halves[1 - half].side.rows
         some = replace(grown.trees, roots=roots[:: -(-len(roots) // _TREES_COMPARED)].copy())
         anchors, nearest = _cover(some.find(bins[rows]), most)
         jobs += [(half, rows[at], rows[nearest == index]) for index, at in enumerate(anchors)]

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array, Bins, Floats, Ints
-from engine.forest.bags import honest_halves
 from engine.forest.grow import Growth, grower
 from engine.forest.moments import solve, workspace
-from engine.forest.split import MAX_ROWS, Search, best_split
+from engine.forest.split import Search, best_split
 from engine.kernel import kernel
 from engine.model.trees import Trees
 from engine.orthogonal.equations import THRESHOLDS, Equation, moment_values
@@ -31,6 +30,10 @@ class Grown:
     bags: list[Trees]
     inside: list[Bins]  # per bag, packed bits: the rows of its half-sample
 
+    def leaf_means(self, values: Array) -> Array:
+        leaves, rows = (np.arange(n, dtype=np.uint32) for n in (self.trees.leaves, len(values)))
+        return self.members.means(leaves, rows, values)
+
 
 @dataclass(frozen=True)
 class Nursery:
@@ -45,24 +48,20 @@ class Nursery:
     bins: Bins
     subsample: float  # a tree's share of its half
 
-    def grow(self, growth: Growth, shape: tuple[int, int], purpose: str, run: Run) -> Grown:
+    def grow(self, growth: Growth, shape: tuple[int, int], run: Run) -> Grown:
         """`shape` is (bags, trees in each) for one half."""
         # A node has too few rows to find a column that its whole half missed.
         narrow = [self.fits.design.compress(half.kept, axis=1) for half in self.halves]
 
         def bag(index: int) -> tuple[Trees, list[tuple[Ints, Array]], Bins]:
-            side, random = index // shape[0], run.random(purpose, index)
-            half, trees, leaves = self.halves[side], [], []
-            own, parts = honest_halves(half.units, shape[1], random)
+            half, random = index // shape[0], run.random("bag", index)
+            own, parts = self.halves[half].side.bag(shape[1], self.subsample, random)
+            trees, leaves = [], []
             for shaping, filling, seed in parts:
-                if self.subsample < 0.5:
-                    drawn = random.random(half.units.count) < 2 * self.subsample
-                    shaping, filling = (r[drawn[half.units.of_row[r]]] for r in (shaping, filling))
-                rows = half.rows[random.permutation(shaping)[:MAX_ROWS]]
-                trees.append(self._tree(side, narrow[side], rows, growth, seed))
-                leaves.append(self._fill(trees[-1], half.rows[filling]))
+                trees.append(self._tree(half, narrow[half], shaping, growth, seed))
+                leaves.append(self._fill(trees[-1], filling))
             inside = np.zeros(len(self.bins), bool)
-            inside[half.rows[own]] = True
+            inside[own] = True
             return Trees.join(trees), leaves, np.packbits(inside)
 
         bags, leaves, inside = zip(*run.map(bag, range(2 * shape[0])), strict=True)
@@ -70,10 +69,10 @@ class Nursery:
         members = Members(np.concatenate([[0], *sizes]).cumsum(), np.concatenate(rows))
         return Grown(Trees.join(bags), members, list(bags), list(inside))
 
-    def _tree(self, side: int, design: Array, rows: Array, growth: Growth, seed: int) -> Trees:
-        fits, half = self.fits, self.halves[side]
+    def _tree(self, index: int, design: Array, rows: Array, growth: Growth, seed: int) -> Trees:
+        fits, half = self.fits, self.halves[index]
         by_row = design, fits.observed, fits.weight, half.start, self.high
-        penalties = Penalties(fits.fixed, fits.noise[side].compress(half.kept, axis=1))
+        penalties = Penalties(fits.fixed, fits.noise[index].compress(half.kept, axis=1))
         own = tuple(each.take(rows, axis=0) for each in by_row)
         rule = *own, self.equation, fits.learnt, penalties, self.levels
         places = np.arange(len(rows), dtype=np.uint32)

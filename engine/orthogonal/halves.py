@@ -1,4 +1,4 @@
-"""Halving the data, and each half's lassos on all its rows: where every local fit starts.
+"""Each half's lassos on all its rows: where every local fit starts.
 
 A penalty is counted in standard errors of the column's gradient, so it follows the noise, the
 weights and the clusters. Columns that pass √(2 log columns) of them are chosen, and then hardly
@@ -7,17 +7,16 @@ others is lowered for as long as that predicts the other half better.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
 from scipy.special import expit, logit
 
 from engine.arrays import Array, Bools, Floats
-from engine.errors import InputError
-from engine.inference.resample import Units
 from engine.orthogonal.local import PRECISION, Penalties, add_predictions, refit
 from engine.orthogonal.problem import Problem
+from engine.orthogonal.sampling import Side, sides
 from engine.run import Run
 
 _CHOSEN = 0.1
@@ -25,14 +24,11 @@ _LOWER_BARS = (2.0, 1.0, 0.4)
 _SELECTION_ROUNDS = 4
 # Of the target's standard deviation. Below it a fit would chase float32's rounding.
 _LEAST_NOISE = 1e-3
-# A half is halved for a bag and again for honesty, and no part may be empty.
-_LEAST_UNITS = 8
 
 
 @dataclass(frozen=True)
 class Half:
-    rows: Array  # uint32
-    units: Units  # of those rows
+    side: Side
     start: Array  # (all rows, targets): the linear predictors
     # (targets, columns): a gradient's standard error × √rows.
     noise: Floats
@@ -44,24 +40,16 @@ def strict_bar(columns: int) -> float:
     return math.sqrt(2 * math.log(2 * columns))
 
 
-def halve(problem: Problem, units: Units, run: Run) -> tuple[Half, Half]:
-    if units.count < _LEAST_UNITS:
-        raise InputError(
-            "too_few_rows",
-            f"orthogonal_forest needs at least {_LEAST_UNITS} "
-            f"{'clusters' if problem.sample.clusters.shape[1] else 'rows'}, and there are "
-            f"{units.count}. Use dml, which does not halve the data.",
-        )
-    side = units.half(run.random("halves"))
-    first, second = (np.flatnonzero(each).astype(np.uint32) for each in (side, ~side))
+def halve(problem: Problem, run: Run) -> tuple[Half, Half]:
+    first, second = sides(problem.sample, run)
     return (
-        _half(problem, first, second, run.stage(run.name, 0, 0.5)),
-        _half(problem, second, first, run.stage(run.name, 0.5, 1)),
+        _half(problem, first, second.rows, run.stage(run.name, 0, 0.5)),
+        _half(problem, second, first.rows, run.stage(run.name, 0.5, 1)),
     )
 
 
-def _half(problem: Problem, rows: Array, others: Array, run: Run) -> Half:
-    sample, learnt = problem.sample, problem.learnt
+def _half(problem: Problem, side: Side, others: Array, run: Run) -> Half:
+    rows, learnt = side.rows, problem.learnt
     start = np.empty(problem.observed.shape, np.float32)
     noise = np.ones((start.shape[1], problem.design.shape[1]))
     kept = problem.of_features.copy()
@@ -71,14 +59,7 @@ def _half(problem: Problem, rows: Array, others: Array, run: Run) -> Half:
     for target, (linear, errors, chosen) in zip(learnt, fits, strict=True):
         start[:, target], noise[target] = linear, errors
         kept |= chosen
-    own = replace(
-        sample,
-        outcome=sample.outcome[rows],
-        arm=None if sample.arm is None else sample.arm[rows],
-        instrument=None if sample.instrument is None else sample.instrument[rows],
-        clusters=np.unique(sample.units[rows], return_inverse=True)[1][:, None],
-    )
-    return Half(rows, Units.of(own), start, noise, kept)
+    return Half(side, start, noise, kept)
 
 
 def errors(observed: Array, linear: Array, logistic: Bools) -> Array:

@@ -42,7 +42,7 @@ class Members:
 
 
 class Penalties(NamedTuple):
-    """A column's penalty is `fixed` + `noise` / √(effective rows)."""
+    """A column's penalty is `noise` / √(effective rows), and at least `fixed`."""
 
     fixed: Floats  # per target
     noise: Floats  # (targets, columns)
@@ -123,7 +123,7 @@ def refit(
             share[i] = weight[places[i]] / total
         error = math.sqrt(squares) / total
         for j in range(len(penalty)):
-            penalty[j] = penalties.fixed[target] + penalties.noise[target, j] * error
+            penalty[j] = max(penalties.fixed[target], penalties.noise[target, j] * error)
         found, is_logistic = coefficients[target], logistic[target]
         lasso(
             design,

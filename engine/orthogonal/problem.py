@@ -126,15 +126,16 @@ def _grid(sample: Sample, quantiles: list[float]) -> Floats:
     return np.array([thresholds(sample.outcome[sample.arm == arm]) for arm in range(len(sizes))])
 
 
-def mean_equation(problem: Problem, residuals: Array) -> tuple[Equation, Floats]:
-    """The equation of the mean effects, and their factors back to the data's units."""
+def mean_equation(problem: Problem, spread: Floats) -> tuple[Equation, Floats]:
+    """The equation of the mean effects, and their factors back to the data's units.
+
+    `spread` is the size of each target's residuals.
+    """
     effects, arms = problem.sample.effects, len(problem.floors)
-    seen = np.maximum((~np.isnan(problem.observed)).sum(axis=0), 1)
-    spread = np.sqrt(np.square(residuals, dtype=float).sum(axis=0) / seen).clip(1e-3)
     row = np.ones((1, effects))
     if problem.kind == ARMS:
         scored = np.arange(effects, effects + arms)
-        spread[:] = spread[scored].mean()
+        spread = np.full(len(spread), spread[scored].mean())
         layout, scale = mean_moments(row, row[:, 0]).layout, (problem.unit * spread)[scored[1:]]
     else:
         instrument = row[:, 0] if problem.kind == INSTRUMENT else None
