@@ -53,7 +53,7 @@ def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> 
             "spellings": {name: way for name, way in found.items() if way},
         }
     )
-    check_support(resolved)
+    check_support(resolved, summary)
     return resolved
 
 

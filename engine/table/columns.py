@@ -1,5 +1,6 @@
 """The four column types, and any column read as the numbers of one of them."""
 
+import math
 from typing import Literal
 
 import polars as pl
@@ -20,14 +21,15 @@ LARGEST = 1e100
 def tidy(column: pl.Series) -> pl.Series:
     """The column as Int64, Float64, Boolean, Date, Datetime (UTC) or String, with NaN as null."""
     dtype = column.dtype
+    if dtype == pl.Float64:
+        return without_nan(column)
     if dtype in (pl.Int64, pl.Boolean, pl.String):
         return column
     if dtype.is_integer():
         narrow = column.cast(pl.Int64, strict=False)
         return narrow if narrow.null_count() == column.null_count() else column.cast(pl.String)
     if dtype.is_numeric() or dtype == pl.Null:
-        numbers = column.cast(pl.Float64)
-        return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+        return without_nan(column.cast(pl.Float64))
     if isinstance(dtype, pl.Datetime):
         if dtype.time_zone:
             column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -47,6 +49,11 @@ def tidy(column: pl.Series) -> pl.Series:
     )
 
 
+def without_nan(numbers: pl.Series) -> pl.Series:
+    # A sum is the cheapest way to rule NaN out.
+    return numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
+
+
 def column_type(column: pl.Series) -> ColumnType:
     """The type of a tidy column."""
     if column.dtype == pl.String:
@@ -60,6 +67,8 @@ def as_numbers(
     column: pl.Series, wanted: ColumnType = "number", spelling: Spelling | None = None
 ) -> Floats:
     """A column as floats: NaN for a gap, 0 and 1 for booleans, days since 1970 for dates."""
+    if column.dtype == pl.Float64 and wanted != "date":
+        return column.to_numpy()
     column = tidy(column)
     if column.dtype == pl.String:
         column = _read_text(column, wanted, spelling or Spelling())

@@ -11,6 +11,7 @@ from engine.table.dates import read_dates
 from engine.table.spelling import (
     LABEL_GAPS,
     DecimalMark,
+    PlainNumbers,
     is_gap,
     read_booleans,
     read_numbers,
@@ -52,13 +53,15 @@ class Evidence:
         return words >= _SURELY_TEXT and words >= 10 * (self.counts.total() - words)
 
     @property
-    def decimal(self) -> DecimalMark | None:
-        """The column's mark, if it holds nothing but bare decimals that show it."""
-        marks = [mark for mark in get_args(DecimalMark) if mark in self.first]
+    def plain_numbers(self) -> PlainNumbers | None:
+        """How the column spells its numbers, if it holds nothing else and leaves no doubt."""
         pure = self.counts["number"] == self.counts.total() and not self.seen.get("gap")
-        grouped = marks == ["point"] and "comma_or_group" in self.first
-        bare = list(self.units) == [""] and not grouped
-        return marks[0] if pure and bare and len(marks) == 1 else None
+        if not pure or list(self.units) != [""]:
+            return None
+        if not {"fraction", "zero", "long"} & self.first.keys():
+            return "whole"
+        marks = [mark for mark in get_args(DecimalMark) if mark in self.first]
+        return marks[0] if len(marks) == 1 else None
 
     def distinct(self, kind: str) -> int:
         return len(self.seen.get(kind, ()))

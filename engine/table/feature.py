@@ -187,8 +187,11 @@ def learn_feature(
     name, kind = column.name, column_type(column)
     if kind != "text" and not (categorical and kind == "number"):
         values = as_numbers(column, kind)
-        known = values[~np.isnan(values)]
-        ends = (known.min(), known.max(), np.median(known)) if len(known) else (None, None, None)
+        known = np.sort(values[~np.isnan(values)])
+        middle = (len(known) - 1) // 2
+        ends: tuple[float | None, ...] = (None, None, None)
+        if len(known):
+            ends = known[0], known[-1], (known[middle] + known[-1 - middle]) / 2
         return Feature(
             name=name,
             type=kind,

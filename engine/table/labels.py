@@ -57,10 +57,11 @@ def find_label(value: object, labels: list[str] | tuple[str, ...]) -> int | None
         return None
 
 
-def count_labels(column: pl.Series) -> dict[str, int]:
-    """Rows per spelling, without gaps."""
+def count_labels(column: pl.Series, most: int | None = None) -> dict[str, int]:
+    """Rows per spelling, without gaps. `most` cuts the count short after that many values."""
     counts: dict[str, int] = {}
-    for value, count in tidy(column).drop_nulls().rename("value").value_counts().iter_rows():
+    table = tidy(column).drop_nulls().rename("value").value_counts()
+    for value, count in table.slice(0, most).iter_rows():
         if label := label_text(value):
             counts[label] = counts.get(label, 0) + count
     return counts

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from engine.table.cells import Cells, blank
-from engine.table.columns import prefer
+from engine.table.columns import prefer, without_nan
 from engine.table.dates import read_dates
 from engine.table.spelling import DateOrder, DecimalMark, Spelling, read_booleans, read_numbers
 
@@ -68,4 +68,4 @@ class Reading:
             if len(distinct):
                 values = prefer(read_numbers(distinct), self.decimal)
                 numbers = text.replace_strict(distinct, values, default=numbers)
-        return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+        return without_nan(numbers)

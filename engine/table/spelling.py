@@ -9,6 +9,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 DecimalMark = Literal["point", "comma"]
+PlainNumbers = DecimalMark | Literal["whole"]
 DateOrder = Literal["day_first", "month_first"]
 
 # Missing in any column. "None" and "-" are missing only among numbers, dates and booleans,

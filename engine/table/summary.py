@@ -79,10 +79,9 @@ def _known(values: Iterable[float | None]) -> list[float]:
 
 def _add_values(column: pl.Series, before: dict[str, int]) -> dict[str, int] | None:
     # Most columns with many values show it in their first rows, which saves hashing the rest.
-    for part in (column.head(4 * LISTED_VALUES), column):
-        if part.drop_nulls().n_unique() > LISTED_VALUES:
-            return None
+    if len(set(column.head(2 * LISTED_VALUES).to_list()) - {None}) > LISTED_VALUES:
+        return None
     if column.dtype == pl.String and (column.str.len_bytes() > 1000).any():
         return None
-    counts = Counter(before) + Counter(count_labels(column))
+    counts = Counter(before) + Counter(count_labels(column, 100 * LISTED_VALUES))
     return dict(sorted(counts.items())) if len(counts) <= LISTED_VALUES else None

@@ -6,13 +6,10 @@ file then says otherwise, as with a first decimal far down, it is converted once
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet
 
 from engine.errors import Notice, notice
 from engine.limits import Limits
@@ -24,9 +21,10 @@ from engine.table.files.source import Source, check_size, no_rows
 from engine.table.grid import Batch, counts_rows, without_empty_rows, without_totals
 from engine.table.inference import decide
 from engine.table.options import ReadOptions
+from engine.table.output import Output
 from engine.table.reading import Reading
 from engine.table.spelling import DecimalMark
-from engine.table.summary import ColumnSummary, TableSummary, summarize_column
+from engine.table.summary import TableSummary
 from engine.table.wording import listed, quoted, unknown_column
 
 __all__ = ["ReadOptions", "convert"]
@@ -87,11 +85,9 @@ class _Conversion:
     ) -> tuple[TableSummary, dict[str, Reading]]:
         """One pass over the file. Without known readings it also gathers the evidence."""
         readings = known
-        summaries: dict[str, ColumnSummary] = {}
         notices: list[Notice] = []
         rows = 0
-        with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
-            writer, written = None, pool.submit(lambda: None)
+        with Output(target) as output:
             for frame, positions in _read_ahead(self._batches(notices)):
                 cells = {
                     name: self._cells(frame, name, (readings or {}).get(name), known is not None)
@@ -103,19 +99,9 @@ class _Conversion:
                 if readings is None:
                     readings = decide(self._kept_columns()[0], self.source, self.options).readings
                 rows += frame.height
-                clean = pl.DataFrame(
-                    {name: reading.apply(cells[name]) for name, reading in readings.items()}
-                )
-                if not clean.width:
-                    continue
-                for column in clean.iter_columns():
-                    summaries[column.name] = summarize_column(column, summaries.get(column.name))
-                table = clean.to_arrow()
-                writer = writer or stack.enter_context(_writer(target, table.schema))
-                written.result()
-                written = pool.submit(writer.write_table, table)
-            written.result()
-        summary = TableSummary(rows=rows, columns=list(summaries.values()), warnings=notices)
+                clean = {name: reading.apply(cells[name]) for name, reading in readings.items()}
+                output.add(pl.DataFrame(clean))
+        summary = TableSummary(rows=rows, columns=list(output.columns.values()), warnings=notices)
         return summary, readings or {}
 
     def _batches(self, notices: list[Notice]) -> Iterator[Batch]:
@@ -163,8 +149,8 @@ class _Conversion:
             seen.add_text(cells, positions)
         else:
             seen.add_typed(cells, positions)
-        if seen.decimal and name not in self.options.text_columns:
-            self.source.numbers[name] = seen.decimal
+        if (plain := seen.plain_numbers) and name not in self.options.text_columns:
+            self.source.numbers[name] = plain
         else:
             self.source.numbers.pop(name, None)
         if name in self.source.unnamed and self.options.header is not False:
@@ -202,18 +188,6 @@ def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
         while batch := coming.result():
             coming = pool.submit(next, batches, None)
             yield batch
-
-
-def _writer(target: Path, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
-    # Floats seldom repeat or shrink, and trying takes longer than all the rest of the writing.
-    others = [field.name for field in schema if field.type != pa.float64()]
-    return pyarrow.parquet.ParquetWriter(
-        target,
-        schema,
-        use_dictionary=others,
-        compression=dict.fromkeys(others, "snappy") or "none",
-        write_statistics=False,
-    )
 
 
 def _unused_options(source: Source, options: ReadOptions) -> list[Notice]:

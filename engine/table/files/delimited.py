@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice, repeat
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 import pyarrow as pa
@@ -17,7 +18,7 @@ from engine.table.files.lines import LONGEST_LINE, Dialect, line_too_long, read_
 from engine.table.files.plain import has_lone_return, read_plain
 from engine.table.files.source import Source, check_size, name_columns, unreadable_file
 from engine.table.options import ReadOptions
-from engine.table.spelling import DecimalMark
+from engine.table.spelling import PlainNumbers
 from engine.table.wording import counted, quoted
 
 # Finding a row's line means reading up to it slowly, so later rows are given by their number.
@@ -80,24 +81,22 @@ class _Reader:
         self._passed_over = self._skipped = self._plain_rows = 0
         self._refused: pyarrow.csv.InvalidRow | None = None
 
-    def batches(self, numbers: Mapping[str, DecimalMark]) -> Iterator[pl.DataFrame]:
+    def batches(self, numbers: Mapping[str, PlainNumbers]) -> Iterator[pl.DataFrame]:
         self._passed_over = self._skipped = self._plain_rows = 0
         # Each batch costs a little per column, so a wide table comes in larger ones.
         least, most = _BATCH_BYTES
         usual = min(max(least, len(self.names) * 2**17), most)
         # The first batches are read with no knowledge of their columns, which is slow.
-        sizes = chain([usual // 8] * 2, repeat(usual))
+        sizes = chain([usual // 32] * 3, repeat(usual))
         with self.path.open("rb") as file:
             title = b"".join(file.readline(LONGEST_LINE) for _ in range(self.skipped_lines))
             start = 0
             while not has_lone_return(title):
-                block = file.read(next(sizes)) + (end := file.readline(LONGEST_LINE))
-                if not block:
+                block = _whole_lines(file, next(sizes))
+                if block == b"":
                     return
-                if len(end) == LONGEST_LINE:
-                    break
-                frame = read_plain(block, self.dialect.separator, self.names, dict(numbers))
-                if frame is None:
+                frame = block and read_plain(block, self.dialect.separator, self.names, {**numbers})
+                if not isinstance(frame, pl.DataFrame):
                     break
                 start = file.tell()
                 self._plain_rows += frame.height
@@ -210,6 +209,15 @@ class _Reader:
             line=line,
             option="ragged",
         )
+
+
+def _whole_lines(file: IO[bytes], size: int) -> bytes | None:
+    """The next bytes, up to the end of a line; None if no line ends in reach."""
+    start = file.tell()
+    file.seek(start + size)
+    rest = len(file.readline(LONGEST_LINE))
+    file.seek(start)
+    return file.read(size + rest) if rest < LONGEST_LINE else None
 
 
 def _has_line_break(column: pa.Array) -> bool:

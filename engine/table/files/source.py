@@ -11,7 +11,7 @@ import polars as pl
 from engine.errors import InputError, LimitError, Notice
 from engine.limits import Limits
 from engine.table.options import ReadOptions
-from engine.table.spelling import DecimalMark
+from engine.table.spelling import PlainNumbers
 from engine.table.wording import quoted
 
 # What programs call a column that has no name, and the names that polars takes for patterns.
@@ -33,8 +33,8 @@ class Source:
     grouping_points: Literal["never", "possible", "likely"] = "never"
     # The options that only some formats take, as far as this one did.
     options: tuple[str, ...] = ()
-    # Kept up by the consumer: columns so far of plain decimals, which a reader may give as floats.
-    numbers: dict[str, DecimalMark] = field(default_factory=dict)
+    # Kept up by the consumer: columns so far of plain numbers, which a reader may parse itself.
+    numbers: dict[str, PlainNumbers] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
 
 

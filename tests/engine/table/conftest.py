@@ -34,6 +34,6 @@ def read(tmp_path_factory):
 def small_batches(monkeypatch):
     """Makes a few hundred rows span many batches, as a large file does."""
     monkeypatch.setattr("engine.table.files.delimited.LONGEST_LINE", 256)
-    monkeypatch.setattr("engine.table.files.delimited._BATCH_BYTES", (200, 200))
+    monkeypatch.setattr("engine.table.files.delimited._BATCH_BYTES", (400, 400))
     monkeypatch.setattr("engine.table.files.records._BATCH_CELLS", 64)
     monkeypatch.setattr("engine.table.files.json_stream.BLOCK", 50)

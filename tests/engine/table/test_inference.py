@@ -144,6 +144,9 @@ def test_a_first_decimal_after_many_whole_numbers(read):
     [
         ("7", "0.5", [7, 0.5]),
         ("7", "007", ["7", "007"]),
+        ("7", " 007", ["7", "007"]),
+        ("7", "1e3", [7, 1000]),
+        ("7", "1" * 20, ["7", "1" * 20]),
         ("", "red", [None, "red"]),
         ("NA", "US", ["NA", "US"]),
         ("yes", "maybe", ["yes", "maybe"]),
@@ -155,8 +158,8 @@ def test_a_first_decimal_after_many_whole_numbers(read):
 def test_the_last_batch_can_change_how_the_first_is_read(
     read, small_batches, early, late, expected
 ):
-    frame, _ = read(table([early] * 100 + [late]))
-    assert frame["x"].to_list() == [expected[0]] * 100 + [expected[1]]
+    frame, _ = read(table([early] * 300 + [late]))
+    assert frame["x"].to_list() == [expected[0]] * 300 + [expected[1]]
 
 
 def test_decimal_commas_are_read_alike_in_every_batch(read, small_batches):
