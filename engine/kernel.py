@@ -25,6 +25,11 @@ def _sources(namespace: dict[str, Any], seen: set[str]) -> set[str]:
     return seen
 
 
+def inlined(function: Function) -> Function:
+    """A kernel that is compiled into its callers, so that constant arguments unroll its loops."""
+    return cast(Function, numba.njit(function, nogil=True, forceinline=True, error_model="numpy"))
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call.
 

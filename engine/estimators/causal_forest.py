@@ -78,7 +78,10 @@ class Forest:
         limits = growth(inputs, min_leaf)
 
         def grow(rows: Array, seed: int) -> tuple[Ints, Bins]:
-            return grow_by_influence(values, layout, high, inputs.bins, rows, limits, seed)
+            # Copied together, a tree's rows stay in the processor's cache.
+            own, sides, bins = (each.take(rows, axis=0) for each in (values, high, inputs.bins))
+            order = np.arange(len(rows), dtype=np.uint32)
+            return grow_by_influence(own, layout, sides, bins, order, limits, seed)
 
         return grow
 

@@ -26,7 +26,7 @@ def describe_rule(path: list[Turn], binning: Binning, features: list[Feature]) -
         # Bin k + 1 holds the values above edge k − 1, up to edge k.
         edges = binning.edges[index]
         inner = np.all([turn.taken[1:] for turn in turns], axis=0)
-        places = np.flatnonzero(inner[: np.isfinite(edges).sum() + 1])
+        places = np.flatnonzero(inner & (np.r_[-math.inf, edges[:-2]] < edges[:-1]))
         low = edges[places[0] - 1] if len(places) and places[0] else -math.inf
         high = edges[places[-1]] if len(places) else -math.inf
         found: dict[str, Any]

@@ -8,7 +8,7 @@ import numpy as np
 from engine.arrays import Array, Bins, Bools, Floats, Ints
 from engine.forest.moments import solve, workspace
 from engine.forest.split import MAX_ROWS, Search, best_split, new_search
-from engine.kernel import kernel
+from engine.kernel import inlined, kernel
 from engine.model.inputs import BINS
 from engine.model.trees import MAX_NODES, find_leaves, pack
 
@@ -129,27 +129,50 @@ def leaf_means(nodes: Ints, sets: Bins, bins: Bins, rows: Array, values: Array) 
     return means
 
 
+@inlined
+def _average(values: Array, rows: Array, width: int, mean: Floats) -> None:
+    for column in range(width):
+        mean[column] = 0.0
+    for i in range(len(rows) // 4):
+        a, b, c, d = rows[4 * i], rows[4 * i + 1], rows[4 * i + 2], rows[4 * i + 3]
+        for j in range(width):
+            mean[j] += (values[a, j] + values[b, j]) + (values[c, j] + values[d, j])
+    for row in rows[len(rows) // 4 * 4 :]:
+        for column in range(width):
+            mean[column] += values[row, column]
+    for column in range(width):
+        mean[column] /= len(rows)
+
+
+@inlined
+def _project(values: Array, rows: Array, width: int, onto: Floats, out: Floats) -> None:
+    for i in range(len(rows)):
+        total = 0.0
+        for column in range(width):
+            total += onto[column] * values[rows[i], column]
+        out[i] = total
+
+
 @kernel
 def _choose_by_influence(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
     """The gradient rule: split on each row's influence on the node's effects."""
     values, layout, high, mean, work, influence = rule
-    for column in range(len(mean)):
-        mean[column] = 0.0
-    for row in rows:
-        for column in range(len(mean)):
-            mean[column] += values[row, column]
-    for column in range(len(mean)):
-        mean[column] /= len(rows)
+    # The width for one effect is spelled out, which makes it a constant in the inlined loops.
+    width = len(mean)
+    if width == 5:
+        _average(values, rows, 5, mean)
+    else:
+        _average(values, rows, width, mean)
     if not solve(mean, layout, work, influence):
         return -1
     chosen, gain = -1, 0.0
     pseudo, is_high = search.pseudo, search.high
     for effect in range(len(influence)):
+        if width == 5:
+            _project(values, rows, 5, influence[effect], pseudo)
+        else:
+            _project(values, rows, width, influence[effect], pseudo)
         for i in range(len(rows)):
-            total = 0.0
-            for column in range(len(mean)):
-                total += influence[effect, column] * values[rows[i], column]
-            pseudo[i] = total
             is_high[i] = high[rows[i], effect]
         found, gain = best_split(search, bins, rows, gain)
         chosen = found if found >= 0 else chosen

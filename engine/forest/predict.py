@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.arrays import Array, Bins, Floats, Ints
 from engine.forest.moments import solve, workspace
-from engine.kernel import kernel
+from engine.kernel import inlined, kernel
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, expect_within, part, require
 from engine.model.trees import Trees, find_leaves
@@ -63,18 +63,25 @@ class MomentForest:
 @kernel
 def sum_moments(found: Array, moments: Array) -> Floats:
     """(rows, columns): the moments of the (trees, rows) leaves, added over the trees."""
+    width = moments.shape[1]
+    # The width for one effect is spelled out, which makes it a constant in the inlined loops.
+    return _sum_moments(found, moments, 5) if width == 5 else _sum_moments(found, moments, width)
+
+
+@inlined
+def _sum_moments(found: Array, moments: Array, width: int) -> Floats:
     trees, rows = found.shape
-    total = np.zeros((rows, moments.shape[1]))
+    total = np.zeros((rows, width))
     # Four trees a pass quarter the loads and stores of the totals.
     for tree in range(0, trees - 3, 4):
         for row in range(rows):
             a, b = found[tree, row], found[tree + 1, row]
             c, d = found[tree + 2, row], found[tree + 3, row]
-            for j in range(moments.shape[1]):
+            for j in range(width):
                 total[row, j] += (moments[a, j] + moments[b, j]) + (moments[c, j] + moments[d, j])
     for tree in range(trees - trees % 4, trees):
         for row in range(rows):
-            for j in range(moments.shape[1]):
+            for j in range(width):
                 total[row, j] += moments[found[tree, row], j]
     return total
 
@@ -92,6 +99,22 @@ def solve_rows(mean: Floats, layout: Ints, effects: int) -> tuple[Floats, Floats
     return found, influence
 
 
+@inlined
+def _add_bag(
+    found: Array, moments: Array, width: int, influence: Floats, between: Floats, squares: Floats
+) -> None:
+    for row in range(found.shape[1]):
+        total = square = 0.0
+        for tree in range(len(found)):
+            leaf, term = found[tree, row], 0.0
+            for column in range(width):
+                term += influence[row, column] * moments[leaf, column]
+            total += term
+            square += term * term
+        between[row] += (total / len(found)) ** 2
+        squares[row] += square
+
+
 @kernel
 def bag_variance(found: Array, moments: Array, influence: Floats, bags: int) -> Floats:
     """Per row, the variance of the trees' mean of `influence` (rows, columns) · leaf moments.
@@ -101,18 +124,12 @@ def bag_variance(found: Array, moments: Array, influence: Floats, bags: int) -> 
     """
     trees, rows = found.shape
     size = trees // bags
-    between, squares, bag = np.zeros(rows), np.zeros(rows), np.zeros(rows)
-    for tree in range(trees):
-        for row in range(rows):
-            leaf, term = found[tree, row], 0.0
-            for column in range(moments.shape[1]):
-                term += influence[row, column] * moments[leaf, column]
-            bag[row] += term
-            squares[row] += term * term
-        if (tree + 1) % size == 0:
-            for row in range(rows):
-                between[row] += (bag[row] / size) ** 2
-                bag[row] = 0.0
+    between, squares, width = np.zeros(rows), np.zeros(rows), moments.shape[1]
+    for first in range(0, trees, size):
+        if width == 5:
+            _add_bag(found[first : first + size], moments, 5, influence, between, squares)
+        else:
+            _add_bag(found[first : first + size], moments, width, influence, between, squares)
     for row in range(rows):
         spread = between[row] / (bags - 1)
         noise = (squares[row] - size * between[row]) / (bags * (size - 1) * size)

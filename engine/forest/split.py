@@ -15,9 +15,10 @@ from engine.model.inputs import BINS
 
 # The counts' width. A larger node chooses its split on evenly spaced rows.
 MAX_ROWS = 0xFFFF
-# A node with fewer rows than bins gains little from all of them, and merges them four to one.
-_SMALL_NODE = 192
-_MERGE_SHIFT = 2
+# With more columns than this, they are compared on merged bins. The winner's threshold is then
+# found among all its bins, unless the node has too few rows for that to matter.
+_FEW_COLUMNS = 4
+_SMALL_NODE = 128
 # Slivers make trees deep for no gain; the cap still lets a rare group be split off.
 _MIN_SHARE, _MIN_SHARE_CAP = 0.05, 50
 
@@ -31,7 +32,9 @@ class Search(NamedTuple):
     min_leaf: int  # rows that a child needs of each kind, high and other
     pseudo: Floats  # per row of the node
     high: Bins  # per row of the node: 1 for the treated, or those above their expected treatment
-    cells: Ints  # (bins × tried), zero between calls
+    packed: Ints  # per row of the node: its cell
+    numbers: Array  # the candidates that are not labels
+    cells: Ints  # (columns × bins), zero between calls
     gains: Array
     right: Bins  # per bin: 1 if it goes right
 
@@ -45,6 +48,8 @@ def new_search(is_label: Bools, tried: int, min_leaf: int) -> Search:
         min_leaf,
         np.empty(MAX_ROWS),
         np.empty(MAX_ROWS, np.uint8),
+        np.empty(MAX_ROWS, np.int64),
+        np.empty(tried, np.uint32),
         np.zeros(BINS * tried, np.int64),
         np.empty(BINS * tried, np.float32),
         np.empty(BINS, np.uint8),
@@ -57,55 +62,83 @@ def best_split(search: Search, bins: Bins, rows: Array, to_beat: float) -> tuple
 
     Gains are shares of the pseudo-outcomes' variance, so that several effects can compete.
     """
-    count, width, cells = len(rows), search.tried, search.cells
+    count = len(rows)
     high, squares = _totals(search.pseudo, search.high, count)
     need_high = max(search.min_leaf, min(int(_MIN_SHARE * high), _MIN_SHARE_CAP))
     need_low = max(search.min_leaf, min(int(_MIN_SHARE * (count - high)), _MIN_SHARE_CAP))
     if high < 2 * need_high or count - high < 2 * need_low or not squares > 1e-9 * count:
         return -1, to_beat
     limits = (need_low, count - high - need_low, need_high, high - need_high)
-    has_labels = False
-    for slot in range(width):
-        has_labels |= search.is_label[search.columns[slot]]
-    shift = _MERGE_SHIFT if count < _SMALL_NODE and width > 4 and not has_labels else 0
+    packed, cells, gains, right = search.packed, search.cells, search.gains, search.right
     # No partial sum can pass √(count × squares), which this maps to 2³⁰.
-    _fill(search, bins, rows, 2.0**30 / np.sqrt(count * squares), shift)
+    _pack(search.pseudo, search.high, 2.0**30 / np.sqrt(count * squares), packed[:count])
     unit = 2.0**60 / count**2
-    column = -1
-    if has_labels:
-        for slot in range(width):
-            if search.is_label[search.columns[slot]]:
-                gain = _split_labels(search, slot, count, limits, unit, to_beat)
-                if gain > to_beat:
-                    column, to_beat = np.int64(search.columns[slot]), gain
-    size = (BINS >> shift) * width
-    place = _scan(cells[:size], search.gains[:size], width, count, limits)
-    if search.gains[place] / unit > to_beat:
-        column, to_beat = np.int64(search.columns[place % width]), search.gains[place] / unit
-        for value in range(BINS):
-            search.right[value] = value >> shift > place // width
+    column, width = -1, 0
+    for slot in range(search.tried):
+        if not search.is_label[search.columns[slot]]:
+            search.numbers[width] = search.columns[slot]
+            width += 1
+            continue
+        _fill(cells, bins, rows, packed, search.columns[slot : slot + 1], 0)
+        gain = _split_labels(cells, gains, right, count, limits, unit, to_beat)
+        if gain > to_beat:
+            column, to_beat = np.int64(search.columns[slot]), gain
+    numbers = search.numbers[:width]
+    shift = 0 if width <= _FEW_COLUMNS else 3 if count < _SMALL_NODE else 2
+    while len(numbers):
+        _fill(cells, bins, rows, packed, numbers, shift)
+        size = BINS >> shift
+        place = _scan(
+            cells[: size * len(numbers)], gains[: size * len(numbers)], size, count, limits
+        )
+        numbers = numbers[place // size : place // size + 1]
+        if shift and count >= _SMALL_NODE:
+            shift = 0
+            continue
+        if gains[place] / unit > to_beat:
+            column, to_beat = np.int64(numbers[0]), gains[place] / unit
+            cut = (place % size + 1) << shift
+            right[:cut], right[cut:] = 0, 1
+        break
     return column, to_beat
 
 
 @kernel
 def _totals(pseudo: Floats, is_high: Bins, count: int) -> tuple[int, float]:
-    high, squares = 0, 0.0
+    high, even, odd = 0, 0.0, 0.0
     for i in range(count):
         high += np.int64(is_high[i])
-        squares += pseudo[i] ** 2
-    return high, squares
+    for i in range(count // 2):
+        even += pseudo[2 * i] ** 2
+        odd += pseudo[2 * i + 1] ** 2
+    return high, even + odd + count % 2 * pseudo[count - 1] ** 2
 
 
 @kernel
-def _fill(search: Search, bins: Bins, rows: Array, scale: float, shift: int) -> None:
-    cells, columns, pseudo, high = search.cells, search.columns, search.pseudo, search.high
-    width = np.uint64(search.tried)
-    merge = np.uint64(shift)
-    for i in range(len(rows)):
-        row = rows[i]
-        cell = (np.int64(pseudo[i] * scale) << 32) + (1 << 16 * np.int64(high[i]))
-        for slot in range(width):
-            cells[(np.uint64(bins[row, columns[slot]]) >> merge) * width + slot] += cell
+def _pack(pseudo: Floats, high: Bins, scale: float, packed: Ints) -> None:
+    for i in range(len(packed)):
+        packed[i] = (np.int64(np.int32(pseudo[i] * scale)) << 32) + (0x10000 if high[i] else 1)
+
+
+@kernel
+def _fill(cells: Ints, bins: Bins, rows: Array, packed: Ints, columns: Array, shift: int) -> None:
+    """Four rows at a time, so that their bins are loaded before any cell has to be stored."""
+    merge, size = np.uint64(shift), np.uint64(BINS >> shift)
+    whole = len(rows) // 4
+    for i in range(whole):
+        a, b, c, d = rows[4 * i], rows[4 * i + 1], rows[4 * i + 2], rows[4 * i + 3]
+        adds = packed[4 * i], packed[4 * i + 1], packed[4 * i + 2], packed[4 * i + 3]
+        start = np.uint64(0)
+        for slot in range(len(columns)):
+            j = columns[slot]
+            found = bins[a, j], bins[b, j], bins[c, j], bins[d, j]
+            for k in range(4):
+                cells[start + (np.uint64(found[k]) >> merge)] += adds[k]
+            start += size
+    for i in range(4 * whole, len(rows)):
+        for slot in range(len(columns)):
+            place = np.uint64(slot) * size + (np.uint64(bins[rows[i], columns[slot]]) >> merge)
+            cells[place] += packed[i]
 
 
 @kernel
@@ -120,12 +153,14 @@ def _gain(left: int, count: int, limits: tuple[int, int, int, int]) -> np.float3
 
 @kernel
 def _scan(
-    cells: Ints, gains: Array, width: int, count: int, limits: tuple[int, int, int, int]
+    cells: Ints, gains: Array, size: int, count: int, limits: tuple[int, int, int, int]
 ) -> int:
-    """The first cell with the largest gain. Each loop is flat, so that it compiles to SIMD."""
-    later = cells[width:]
-    for i in range(len(later)):
-        later[i] += cells[i]
+    """The first cell with the largest gain. The flat loops compile to SIMD."""
+    for start in range(0, len(cells), size):
+        left = 0
+        for i in range(size):
+            left += cells[np.uint64(start + i)]
+            cells[np.uint64(start + i)] = left
     for i in range(len(cells)):
         gains[i] = _gain(cells[i], count, limits)
         cells[i] = 0
@@ -141,19 +176,19 @@ def _scan(
 
 @kernel
 def _split_labels(
-    search: Search,
-    slot: int,
+    cells: Ints,
+    means: Array,
+    right: Bins,
     count: int,
     limits: tuple[int, int, int, int],
     unit: float,
     to_beat: float,
 ) -> float:
     """Cut the labels in the order of their mean pseudo-outcome, and clear their cells."""
-    cells, means = search.cells, search.gains
     order = np.empty(BINS, np.int64)
     present = 0
     for label in range(BINS):
-        cell = cells[label * search.tried + slot]
+        cell = cells[label]
         if cell:
             means[label] = (cell >> 32) / ((cell & 0xFFFF) + (cell >> 16 & 0xFFFF))
             place = present
@@ -164,8 +199,8 @@ def _split_labels(
             present += 1
     best, cut, left, rows_left = 0.0, 0, 0, 0
     for place in range(present):
-        left += cells[order[place] * search.tried + slot]
-        cells[order[place] * search.tried + slot] = 0
+        left += cells[order[place]]
+        cells[order[place]] = 0
         gain = _gain(left, count, limits) / unit
         if gain > best:
             best, cut, rows_left = gain, place + 1, (left & 0xFFFF) + (left >> 16 & 0xFFFF)
@@ -173,7 +208,7 @@ def _split_labels(
     # labels would take every split.
     best -= 2 / np.pi * max(present - 4, 0) / count
     if best > to_beat:
-        search.right[:] = 2 * rows_left < count  # absent labels join the larger side
+        right[:] = 2 * rows_left < count  # absent labels join the larger side
         for place in range(present):
-            search.right[order[place]] = place >= cut
+            right[order[place]] = place >= cut
     return best

@@ -10,7 +10,10 @@ from engine.kernel import kernel
 from engine.model.parts import expect, expect_within, part
 
 BINS = 256
-_EDGES = BINS - 3  # values take bins 1 to 254; 0 and 255 are for gaps
+# Gaps take the first or last bin. Numbers keep this far from both, so that merged bins never mix
+# the two. Labels take the bins from 1 up.
+_MARGIN = 8
+_EDGES = BINS - 2 * _MARGIN - 1
 _ROWS_FOR_EDGES = 100_000
 
 
@@ -114,7 +117,8 @@ def _edges(column: Floats) -> Floats:
         places = np.searchsorted(ranks, np.arange(1, _EDGES + 1) * ranks[-1] / (_EDGES + 1))
         middles = middles[np.unique(places.clip(max=len(middles) - 1))]
     # Repeats spread a few values over the byte, so that they stay apart when bins are merged.
-    return np.repeat(middles, _EDGES // max(1, len(middles)))
+    spread = np.repeat(middles, _EDGES // max(1, len(middles)))
+    return np.concatenate([np.full(_MARGIN - 1, -np.inf), spread])
 
 
 @kernel

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array, Bins, Ints
-from engine.kernel import kernel
+from engine.kernel import inlined, kernel
 from engine.model.inputs import BINS, Widths
 from engine.model.parts import expect, expect_within, part, require
 
@@ -21,7 +21,7 @@ MAX_COLUMNS = 1 << 15
 _COLUMN_SHIFT = 19
 _PAYLOAD_SHIFT = 34
 _PAYLOAD_MASK = (1 << 29) - 1
-_LANES = 32
+_LANES = 8
 
 
 @kernel
@@ -76,46 +76,64 @@ class Trees:
             expect_within(np.flatnonzero(~leaf) + start + ahead[~leaf], 0, len(self.nodes) - 1)
 
 
-@kernel
-def _descend(nodes: Ints, sets: Array, bins: Array, at: Array, offset: Array, lanes: int) -> None:
-    """Step every lane until none moves. Independent lanes hide each other's waits for memory."""
-    moving = 1
-    while moving:
-        moving = 0
-        for lane in range(lanes):
-            node = nodes[at[lane]]
-            found = np.int64(
-                bins[offset[lane] + np.uint64(node >> _COLUMN_SHIFT & MAX_COLUMNS - 1)]
-            )
-            payload = node >> _PAYLOAD_SHIFT & _PAYLOAD_MASK
-            right = np.int64(found > payload)
-            if len(sets):
-                by_set = node >> 63
-                byte = np.int64(sets[(payload & by_set) * (BINS // 8) + (found >> 3)])
-                right = (byte >> (found & 7) & 1 & by_set) | (right & ~by_set)
-            ahead = node & MAX_NODES - 1
-            at[lane] += ahead + right
-            moving |= ahead
+@inlined
+def _step(walk: Any, at: Any, row: Any) -> Any:
+    """The next node for the row whose bins start at `row`, without a branch."""
+    nodes, bins, sets, has_sets = walk
+    node = nodes[at]
+    found = np.int64(bins[row + np.uint64(node >> _COLUMN_SHIFT & MAX_COLUMNS - 1)])
+    payload = node >> _PAYLOAD_SHIFT
+    right = np.int64(found > payload)
+    if has_sets:
+        by_set = node >> 63
+        byte = np.int64(sets[(payload & _PAYLOAD_MASK & by_set) * (BINS // 8) + (found >> 3)])
+        right = (byte >> (found & 7) & 1 & by_set) | (right & ~by_set)
+    return at + np.uint64((node & MAX_NODES - 1) + right)
+
+
+@inlined
+def _descend(walk: Any, at: Array, row: Array) -> None:
+    """Take eight lanes to their leaves. They hide each other's waits for memory.
+
+    They are variables and not an array because registers make the walk twice as fast.
+    """
+    nodes = walk[0]
+    a, b, c, d, e, f, g, h = at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
+    while (
+        nodes[a] | nodes[b] | nodes[c] | nodes[d] | nodes[e] | nodes[f] | nodes[g] | nodes[h]
+    ) & MAX_NODES - 1:
+        for _ in range(2):
+            a, b = _step(walk, a, row[0]), _step(walk, b, row[1])
+            c, d = _step(walk, c, row[2]), _step(walk, d, row[3])
+            e, f = _step(walk, e, row[4]), _step(walk, f, row[5])
+            g, h = _step(walk, g, row[6]), _step(walk, h, row[7])
+    at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = a, b, c, d, e, f, g, h
+
+
+@inlined
+def _walk(walk: Any, roots: Ints, rows: int, width: int, found: Array) -> None:
+    at, start = np.zeros(_LANES, np.uint64), np.zeros(_LANES, np.uint64)
+    tree = row = 0
+    for first in range(0, len(found), _LANES):
+        for lane in range(_LANES):
+            at[lane], start[lane] = roots[np.uint64(tree)], row * width
+            row += 1
+            if row == rows:
+                # Lanes past the end walk the last tree again.
+                tree, row = min(tree + 1, len(roots) - 1), 0
+        _descend(walk, at, start)
+        for lane in range(_LANES):
+            found[np.uint64(first + lane)] = (walk[0][at[lane]] >> _PAYLOAD_SHIFT) - BINS
 
 
 @kernel
 def find_leaves(nodes: Ints, roots: Ints, sets: Bins, bins: Bins) -> Array:
     """(trees, rows). The lanes are rows of one tree in a batch, and trees for a single row."""
     rows, width = bins.shape
-    found = np.empty(len(roots) * rows, np.uint32)
-    at = np.empty(_LANES, np.uint32)
-    offset = np.empty(_LANES, np.uint64)
-    flat_sets, flat_bins = sets.ravel(), bins.ravel()
-    tree = row = 0
-    for start in range(0, len(found), _LANES):
-        lanes = min(_LANES, len(found) - start)
-        for lane in range(lanes):
-            at[lane] = roots[tree]
-            offset[lane] = row * width
-            row += 1
-            if row == rows:
-                tree, row = tree + 1, 0
-        _descend(nodes, flat_sets, flat_bins, at, offset, lanes)
-        for lane in range(lanes):
-            found[np.uint64(start + lane)] = (nodes[at[lane]] >> _PAYLOAD_SHIFT) - BINS
-    return found.reshape(len(roots), rows)
+    pairs = len(roots) * rows
+    found = np.empty(pairs + -pairs % _LANES, np.uint32)
+    if len(sets):
+        _walk((nodes, bins.ravel(), sets.ravel(), True), roots, rows, width, found)
+    else:
+        _walk((nodes, bins.ravel(), sets.ravel(), False), roots, rows, width, found)
+    return found[:pairs].reshape(len(roots), rows)
