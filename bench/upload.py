@@ -33,7 +33,7 @@ def numbers(rows: int) -> pl.DataFrame:
 
 def customers(rows: int) -> pl.DataFrame:
     """An id, labels, dates, a boolean, counts, and amounts with gaps."""
-    draw = partial(np.random.default_rng(0).integers, size=rows)
+    draw: Callable[..., Any] = partial(np.random.default_rng(0).integers, size=rows)
     regions = pl.Series(["north", "south", "East Coast", "west", "other"])
     columns: dict[str, Any] = {
         "id": "c" + pl.int_range(rows, eager=True).cast(pl.String),

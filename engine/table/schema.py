@@ -1,7 +1,7 @@
 """A model's features, bound by name and encoded as one matrix."""
 
 import struct
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import starmap
 from operator import itemgetter
@@ -47,9 +47,10 @@ class FeatureSchema(BaseModel):
                     raise InputError("invalid_row", message, row=position) from None
                 self._require(row, f"Row {position}")
             raise
-        if self._pack:
+        # Numbers are packed row by row, and so is a single row once its labels and dates are read.
+        if len(rows) == 1 or not self._worded:
             try:
-                packed = bytearray().join(starmap(self._pack, cells))
+                packed = self._pack_one(cells[0]) if self._worded else self._pack_all(cells)
             except struct.error:
                 pass  # A null or some text: read column by column.
             else:
@@ -113,12 +114,28 @@ class FeatureSchema(BaseModel):
         names = self.names
         return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
 
+    def _pack_all(self, cells: Iterable[Sequence[Any]]) -> bytearray:
+        return bytearray().join(starmap(self._pack, cells))
+
+    def _pack_one(self, cells: Sequence[Any]) -> bytearray:
+        row = list(cells)
+        for position, feature in self._worded:
+            row[position] = feature.read_values((row[position],))[0]
+        return self._pack_all([row])
+
     @cached_property
-    def _pack(self) -> Callable[..., bytes] | None:
+    def _pack(self) -> Callable[..., bytes]:
         """Packs a row of plain numbers, and refuses anything else."""
-        if any(feature.labels is not None or feature.type == "date" for feature in self.features):
-            return None
         return struct.Struct(f"{len(self.features)}d").pack
+
+    @cached_property
+    def _worded(self) -> list[tuple[int, Feature]]:
+        """The features whose values are not their own encoding."""
+        return [
+            (position, feature)
+            for position, feature in enumerate(self.features)
+            if feature.labels is not None or feature.type == "date"
+        ]
 
     @cached_property
     def _bounds(self) -> tuple[Floats, Floats]:

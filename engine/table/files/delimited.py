@@ -30,7 +30,7 @@ def open_delimited(
     path: Path, scratch: Path, options: ReadOptions, limits: Limits | None
 ) -> Source:
     dialect, head = read_head(path, options)
-    check_size(limits, columns=max((len(line.cells) for line in head[:2] + head[-1:]), default=0))
+    check_size(limits, columns=max((len(line.cells) for line in head), default=0))
     header = find_header(head, options)
     check_size(limits, columns=len(header.names))
     names, unnamed = name_columns(header.names, options)

@@ -19,7 +19,7 @@ from engine.table.wording import quoted
 _BATCH_CELLS = 2**19
 _RECORDS = r"\[\s*\{"
 # An object on a line of its own with another after it, or the start of a flat object.
-_LINES = r'\{[^\n]*\}\s*\n\s*\{|\{(?:\s*"(?:[^"\\]|\\.)*+"|[^"\[\]{}])*+\}'
+_LINES = r'\{[^\n]*\}\s*\n\s*\{|\{(?:"(?:[^"\\]|\\.)*+"|[^"\[\]{}])*+\}'
 
 
 def open_json(path: Path, options: ReadOptions, limits: Limits | None) -> Source:
