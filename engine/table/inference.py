@@ -55,7 +55,7 @@ def decide(columns: Mapping[str, Evidence], source: Source, options: ReadOptions
     }
     for column, kind in zip(deciders, kinds, strict=True):
         if kind == "number":
-            reading = column.numbers(shown, source.grouping_points)
+            reading = column.numbers(shown, source.semicolons)
         elif kind == "date":
             reading = column.dates(shown)
         else:
@@ -148,7 +148,7 @@ class _Column:
             )
         return Reading(pl.String, gaps=gaps)
 
-    def numbers(self, shown: set[str], grouping_points: str) -> Reading:
+    def numbers(self, shown: set[str], semicolons: bool) -> Reading:
         seen, first = self.seen, self.seen.first
         forced = self.name in self.options.number_columns
         if not seen.counts["number"]:
@@ -178,8 +178,7 @@ class _Column:
         if "%" in units:
             self._warn("percentages", "holds percentages, read as fractions: 5% is 0.05.")
         doubtful = first.get("comma_or_group")
-        unusual = self.options.decimal or (grouping_points != "never" and "comma" in shown)
-        if doubtful is None and (unusual or grouping_points == "likely"):
+        if doubtful is None and (semicolons or "comma" in shown):
             doubtful = first.get("point_or_group")
         mark = self._choose("decimal", ("point", "comma"), shown, doubtful)
         # A column of plain numbers has no spelling to pass on to the model.

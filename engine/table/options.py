@@ -39,7 +39,7 @@ class ReadOptions(BaseModel):
         "or pad a short line with missing values.",
     )
     sheet: str | None = Field(
-        None, description="The workbook's sheet, by name. Left out, the first one with data."
+        None, description="The workbook's sheet, by name. Left out, the largest."
     )
     header: bool | None = Field(
         None,

@@ -43,7 +43,7 @@ def open_delimited(
         reader.locate,
         unnamed,
         grid=True,
-        grouping_points="likely" if semicolons else "possible",
+        semicolons=semicolons,
         options=(*OPTIONS, "separator", "quotes", "ragged"),
         notices=reader.notices,
     )

@@ -27,7 +27,8 @@ _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 _ZIP = b"PK\x03\x04"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_JSON = rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{])'
+# Also below a comment, which is then refused as JSON instead of being split at its commas.
+_JSON = rb'(\xef\xbb\xbf)?\s*+(?:(?://|/\*|#|```).*\s*+)*+(\{\s*["}]|\[\s*[\[\]{])'
 _FOREIGN = {
     rb"%PDF-": "a PDF document",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",

@@ -90,7 +90,9 @@ class JsonStream:
 
     def invalid(self, cause: str, at: int | None = None) -> InputError:
         line = self._lines_before + self._text.count("\n", 0, self._at if at is None else at) + 1
-        message = f"The file is not valid JSON at line {line}: {cause}. Is it cut short?"
+        message = (
+            f"The file is not valid JSON at line {line}: {cause}. Correct it, or export it again."
+        )
         return InputError("invalid_json", message, line=line)
 
     def _entries(self, opening: str, closing: str) -> Iterator[None]:

@@ -44,8 +44,14 @@ def open_workbook(path: Path, options: ReadOptions, limits: Limits | None) -> So
     filled = (line for line in islice(lines, options.skip_rows, None) if any(line.cells))
     header = find_header(list(islice(filled, HEAD_ROWS)), options)
     names, unnamed = name_columns(header.names, options)
-    columns = zip(text[header.lines :], numbers[header.lines :], strict=True)
-    frame = pl.DataFrame(dict(zip(names, (_cells(*pair) for pair in columns), strict=True)))
+    text, numbers = text[header.lines :], numbers[header.lines :]
+    grouped = _grouped_text(book, name, header.lines, text)
+    frame = pl.DataFrame(
+        {
+            column: text[:, at] if at in grouped else _cells(text[:, at], numbers[:, at])
+            for at, column in enumerate(names)
+        }
+    )
     return Source(
         lambda: iter([frame]),
         lambda row: f"row {header.lines + row + 1}",
@@ -65,13 +71,32 @@ def _choose_sheet(
             f"The workbook has no sheet {quoted(wanted)}. Set `sheet` to one of {listed(names)}."
         )
         raise InputError("unknown_sheet", message, option="sheet")
-    for name in names if wanted is None else [wanted]:
-        sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-        if sheet.width and (wanted or sheet.visible == "visible"):
-            message = f"Read sheet {quoted(name)} of {listed(names)}. `sheet` chooses another."
-            guessed = wanted is None and len(names) > 1
-            return name, sheet.to_polars(), [notice("sheet", message, option="sheet")] * guessed
-    raise no_rows()
+    sheets = (
+        book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        for name in (names if wanted is None else [wanted])
+    )
+    offered = (sheet for sheet in sheets if sheet.width and (wanted or sheet.visible == "visible"))
+    sheet = max(offered, key=lambda sheet: sheet.width * sheet.height, default=None)
+    if sheet is None:
+        raise no_rows()
+    message = f"Read {quoted(sheet.name)}, the largest of {listed(names)}. `sheet` chooses another."
+    guessed = wanted is None and len(names) > 1
+    return sheet.name, sheet.to_polars(), [notice("sheet", message, option="sheet")] * guessed
+
+
+def _grouped_text(
+    book: fastexcel.ExcelReader, name: str, skip: int, body: pl.DataFrame
+) -> set[int]:
+    """The columns of text cells such as 1.234, which only their stored type tells from numbers."""
+    doubtful = set()
+    for position, column in enumerate(body):
+        dotted = column.filter(column.str.contains(".", literal=True))
+        if len(dotted) and dotted.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").all():
+            doubtful.add(position)
+    if not doubtful:
+        return doubtful
+    sheet = book.load_sheet(name, header_row=None, skip_rows=skip, schema_sample_rows=None)
+    return doubtful & {info.index for info in sheet.available_columns() if info.dtype == "string"}
 
 
 def _cells(text: pl.Series, numbers: pl.Series) -> pl.Series:

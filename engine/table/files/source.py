@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import polars as pl
 
@@ -29,8 +28,8 @@ class Source:
     unnamed: set[str] = field(default_factory=set)
     # Typed by people or spreadsheets, so it may hold empty rows and a row of totals.
     grid: bool = False
-    # Whether 1.234 may mean a thousand and more: "likely" where semicolons hint at decimal commas.
-    grouping_points: Literal["never", "possible", "likely"] = "never"
+    # Semicolons hint at decimal commas, so 1.234 cannot be taken at face value.
+    semicolons: bool = False
     # The options that only some formats take, as far as this one did.
     options: tuple[str, ...] = ()
     # Kept up by the consumer: columns so far of plain numbers, which a reader may parse itself.

@@ -229,12 +229,18 @@ def test_a_sheet_keeps_every_digit_beside_text(read):
     assert frame["id"].to_list() == [12345678901234567, 12345678901234568, 3]
 
 
+def test_a_sheet_tells_grouped_text_from_numbers(read):
+    rows = [["text", "number", "other"], ["1.234", 1.234, "0,5"], ["7", 7, "1,5"]]
+    frame, _ = read(workbook([[None, *row] for row in rows]))
+    assert frame.rows() == [(1234, 1.234, 0.5), (7, 7, 1.5)]
+
+
 def test_sheets_are_chosen_by_name(read):
-    content = workbook([["a"], [1]], [["b"], [2]])
+    content = workbook([["Read me"], ["Exported today"]], [["b"], [2], [3]])
     frame, summary = read(content)
-    assert frame.columns == ["a"]
-    assert "Sheet2" in summary.warnings[0]["message"]
-    assert read(content, sheet="Sheet2")[0].columns == ["b"]
+    assert frame.columns == ["b"]
+    assert "Sheet1" in summary.warnings[0]["message"]
+    assert read(content, sheet="Sheet1")[0].columns == ["Read me"]
     with pytest.raises(InputError, match="'Sheet1', 'Sheet2'"):
         read(content, sheet="Data")
 
@@ -285,6 +291,7 @@ def test_an_option_that_does_not_apply_is_reported(read):
         (zipped(CSV, CSV), "unreadable_file"),
         ("<!DOCTYPE html><p>Sign in, please</p>", "unreadable_file"),
         (json.dumps(RECORDS)[:-1], "invalid_json"),
+        ("// exported\n" + TABLE.write_ndjson(), "invalid_json"),
         (json.dumps(RECORDS) + "[]", "invalid_json"),
         ('[{"a": 1, "a": 2}]', "duplicate_column"),
         ('{"a": [1, 2], "b": [1]}', "not_a_table"),

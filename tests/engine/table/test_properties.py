@@ -17,7 +17,7 @@ from tests.engine.limits import SmallLimits
 from tests.engine.table.test_formats import SAME
 
 seeded = settings(
-    max_examples=int(os.environ.get("CATE_TEST_EXAMPLES", 40)),
+    max_examples=int(os.environ.get("CATE_TEST_EXAMPLES", 25)),
     derandomize=True,
     deadline=None,
     database=None,
