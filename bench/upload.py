@@ -139,7 +139,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     print("| Work | Measured | Target |\n|---|---|---|")
-    with Service(workers=0) as service, tempfile.TemporaryDirectory() as folder:
+    with Service(workers=0, job_niceness=0) as service, tempfile.TemporaryDirectory() as folder:
         service.upload(b"x,y\n1,2\n")
         for name in arguments.only:
             for row in parts[name](service, Path(folder) / "table", arguments.rows):
