@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 
 from engine.model.model import Model
@@ -46,10 +47,12 @@ def draw(model: Model) -> list[tuple[str, list[Plot]]]:
         drawn = []
         profiles = [entry for entry in own["profiles"] if entry["feature"] in telling]
         for entry in profiles[: max(1, MOST_PLOTS // len(effects) - 4)]:
-            name, caption = entry["feature"], "Orange: the model."
-            if own["calibration"]:
-                caption = "Blue: measured, with its 95% band. " + caption
-            image = plots.svg(plots.profile, entry["bins"], features[name])
+            name, bins = entry["feature"], entry["bins"]
+            caption = "Blue: measured, with its 95% band. Orange: the model."
+            if not own["calibration"]:
+                bins = _modelled(model, effect, name, bins)
+                caption = "The model and its 95% band, with the other features at typical values."
+            image = plots.svg(plots.profile, bins, features[name])
             drawn.append(Plot(f"Effect by {name}", caption, image))
         for entry in own["distribution"] if features else []:
             caption = "Some of this spread is noise: the calibration plot shows how much."
@@ -73,3 +76,18 @@ def draw(model: Model) -> list[tuple[str, list[Plot]]]:
             drawn.append(Plot("Overlap", caption, image))
         sections.append((effect_title(model, effect), drawn))
     return sections
+
+
+def _modelled(model: Model, effect: Json, name: str, bins: list[Json]) -> list[Json]:
+    """Where no scores can measure an effect, the model's own curve through the same bins."""
+    place = model.schema.names.index(name)
+    labels = model.schema.features[place].labels or []
+    bins = [entry for entry in bins if entry["value"] is not None or entry["label"] in labels]
+    rows = np.tile([feature.median or 0.0 for feature in model.schema.features], (len(bins), 1))
+    rows[:, place] = [labels.index(entry["label"]) if labels else entry["value"] for entry in bins]
+    found, k = model.predict(rows), model.effects.index(effect)
+    lower, upper = (found.estimate if end is None else end for end in (found.lower, found.upper))
+    return [
+        entry | {"predicted": found.estimate[k, at], "lower": lower[k, at], "upper": upper[k, at]}
+        for at, entry in enumerate(bins)
+    ]

@@ -35,7 +35,10 @@ def verdict(model: Model) -> Verdict:
     findings = []
     for average in averages:
         sentences = [_average(model, average)]
-        if average["reliable"] and model.schema.names and tests:
+        if not average["reliable"]:
+            alike = [e for e in model.average_effects if e["treatment"] == average["treatment"]]
+            sentences += [_average(model, entry) for entry in alike if entry["reliable"]][:1]
+        elif model.schema.names and tests:
             sentences.append(
                 _variation(model, average["treatment"], average["treatment"] in varying)
             )
@@ -43,7 +46,7 @@ def verdict(model: Model) -> Verdict:
     works = any(entry["reliable"] and entry["lower"] * entry["upper"] > 0 for entry in averages)
     tone = "good" if works or varying else "plain"
     if not all(entry["reliable"] for entry in averages):
-        tone, headline = "bad", "These data cannot show the effect. Do not act on this model alone."
+        tone, headline = "bad", "These data cannot show the overall effect. Act with care."
     elif varying:
         headline = "The effect differs from row to row, so targeting may pay."
     elif works:
@@ -51,7 +54,7 @@ def verdict(model: Model) -> Verdict:
         headline = f"The treatment has an effect{ending if tests else ''}."
     else:
         headline = "The data show no clear effect on average."
-    return Verdict(tone, headline, findings, _trust(model))
+    return Verdict(tone, headline, findings, _trust(model, works))
 
 
 def _average(model: Model, entry: Json) -> str:
@@ -95,7 +98,7 @@ def _variation(model: Model, name: str, varies: bool) -> str:
     )
 
 
-def _trust(model: Model) -> str:
+def _trust(model: Model, works: bool) -> str:
     spec, found = model.spec, model.diagnostics
     if spec.instrument is not None:
         strength = found["instrument"]
@@ -106,10 +109,15 @@ def _trust(model: Model) -> str:
         )
     if spec.propensity is not None:
         return "The arms were assigned by known chances, so nothing unrecorded can bias this."
-    least = min(entry["robustness_value"] for entry in found["sensitivity"])
-    return (
+    caveat = (
         "Unless the treatment was assigned at random, this holds only if everything that steered "
-        f"it is in the model. Something unrecorded that explained {percent(least)} of what is left "
-        "of both treatment and outcome could account for "
-        + ("the whole effect." if len(found["sensitivity"]) == 1 else "the weakest of the effects.")
+        "it is in the model."
+    )
+    if not works:
+        return caveat
+    least = min(entry["robustness_value"] for entry in found["sensitivity"])
+    which = "the whole effect" if len(found["sensitivity"]) == 1 else "the weakest of the effects"
+    return (
+        f"{caveat} Something unrecorded that explained {percent(least)} of what is left of both "
+        f"treatment and outcome could account for {which}."
     )

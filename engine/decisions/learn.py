@@ -145,7 +145,7 @@ def learn(
         chosen = _threshold_or_same_arm(blank, choosing)
     policy = chosen.within_budget(population.features, population.effects, population.share)
     probabilities = policy.probabilities(population.features, population.effects)
-    shares = probabilities @ population.share
+    shares = (probabilities @ population.share).round(12)
     judged = judging.payoffs.judge(judging.probabilities(policy))
     # What will be spent follows from the served model, not from its cross-fitted twins.
     judged["shares"] = dict(zip(policy.arms, shares.tolist(), strict=True))

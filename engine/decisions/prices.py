@@ -18,7 +18,7 @@ from engine.table.wording import LISTED_ROWS, listed, quoted, row_list
 
 # The search visits every corner of the bounds, or every combination of candidates.
 MAX_PRICES = 6
-MAX_CANDIDATES = 10_000
+MAX_CANDIDATES = 2_000
 MAX_TRIALS = 2 * 10**8
 
 _FLAGS = {

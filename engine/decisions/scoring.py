@@ -10,9 +10,10 @@ import polars as pl
 import pyarrow.parquet as pq
 from pydantic import Field
 
+from engine.arrays import Ints
 from engine.decisions.policy import Explore, Policy
 from engine.errors import InputError, Notice, notice
-from engine.evaluation.hashing import hash_ids, scramble
+from engine.evaluation.hashing import Hashes, hash_ids, scramble
 from engine.evaluation.sampling import LEVEL, Json, Level
 from engine.model.model import Model
 from engine.run import Run
@@ -36,7 +37,7 @@ class ScoreOptions(Part):
     level: Level = LEVEL
     intervals: bool = Field(True, description="False is faster. Decisions have none.")
     explore: Explore = 0.0
-    seed: int = Field(0, ge=0, lt=2**63, description="Of the draws for rows without an id.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Another seed gives other draws.")
 
     def settled(self, model: Model, policy: Policy | None, present: list[str]) -> "ScoreOptions":
         """Checked against the dataset's columns, and with the id column filled in."""
@@ -101,11 +102,7 @@ def score_file(
                 named = zip(_effect_names(model), cells, strict=True)
                 columns |= {name: cell for name, cell in named if cell is not None}
             else:
-                keys = None
-                if options.id_column is not None:
-                    keys = hash_ids(frame[options.id_column]) ^ np.uint64(options.seed)
-                elif options.explore or not policy.distinct_rows:
-                    keys = scramble(numbers.astype(np.uint64)) ^ np.uint64(options.seed)
+                keys = _keys(frame, numbers, policy, options)
                 made = policy.decide(features, prediction.estimate, None, options.explore, keys)
                 cells = [pl.Series(policy.arms).gather(made.arm), made.net_gain]
                 columns |= zip(_decision_names(policy), [*cells, *made.probabilities], strict=True)
@@ -115,6 +112,19 @@ def score_file(
             done += frame.height
             run.report(done / file.metadata.num_rows)
     return {"rows": done, "columns": list(columns), "warnings": warnings.merged()}
+
+
+def _keys(
+    frame: pl.DataFrame, numbers: Ints, policy: Policy, options: ScoreOptions
+) -> Hashes | None:
+    """A row's draw follows from its id, or else its number, unless its features settle it."""
+    if not options.explore and (policy.distinct_rows or not policy.cutoff.lottery):
+        return None
+    keys = scramble(numbers.astype(np.uint64))
+    if options.id_column is not None:
+        ids = frame[options.id_column]
+        keys = np.where(ids.is_null().to_numpy(), keys, hash_ids(ids))
+    return keys ^ np.uint64(options.seed)
 
 
 def _batches(file: pq.ParquetFile, model: Model, options: ScoreOptions) -> Iterator[pl.DataFrame]:

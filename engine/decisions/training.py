@@ -21,6 +21,8 @@ from engine.run import Run
 
 # A threshold read from this many rows misses its budget by well under 1%.
 _POPULATION = 200_000
+# A slow model predicts fewer: this many microseconds' worth.
+_PREDICTING = 30e6
 # The features of the rows that choose and judge take at most this many numbers.
 _CELLS = 40_000_000
 
@@ -72,7 +74,8 @@ def train(
     if judging is None:
         (choosing, judging), source = split(choosing, options), "out_of_fold"
     run.stage("choosing", 0.5, 1)
-    rows = some_rows(np.arange(sampling.rows), min(_POPULATION, _CELLS // (width + 1)), random)
+    most = min(_POPULATION, _CELLS // (width + 1), int(_PREDICTING / model.row_cost))
+    rows = some_rows(np.arange(sampling.rows), most, random)
     values = features(rows)
     population = Population(values, predict(values), sampling.take(rows).share)
     policy, told = learn(options, model.schema, choosing, judging, population)

@@ -45,7 +45,7 @@ class Payoffs:
     def judge(self, probabilities: Floats) -> Json:
         """The value per row, and paired differences from each alternative that needs no model."""
         earned, share = self.earned(probabilities), self.sampling.share
-        shares = probabilities @ share
+        shares = (probabilities @ share).round(12)
         versus = [comparison("nobody", "nobody", self.sampling.mean(earned))]
         for arm, gain in zip(self.arms[1:], self.gains[1:], strict=True):
             versus.append(comparison("arm", arm, self.sampling.mean(earned - gain)))
@@ -77,7 +77,7 @@ def conclusion(judged: Json, limited: bool) -> str:
     arm, share = max(judged["shares"].items(), key=lambda item: item[1])
     if share > 1 - 1e-9:
         if arm == next(iter(judged["shares"])):
-            return "Treat nobody: no arm is expected to pay for itself within the budget."
+            return "Treat nobody: no arm that can be given is expected to pay for itself."
         words = {
             "better": "That beats treating nobody.",
             "worse": "That does worse than treating nobody.",
@@ -86,6 +86,8 @@ def conclusion(judged: Json, limited: bool) -> str:
         return (
             f"Everyone gets {quoted(arm)}, with no targeting. " + words[versus["nobody"]["verdict"]]
         )
+    if versus["random"]["std_error"] == 0:
+        return "No row is expected to gain more than another, so the budget is spent by lottery."
     if limited:
         rivals = [versus["nobody"], versus["random"]]
     best = min(rivals, key=lambda entry: entry["estimate"])

@@ -22,6 +22,8 @@ from engine.table.wording import quoted
 _ROWS = 200_000
 _CELLS = 4_000_000
 _PROFILES = 6
+# Microseconds for predicting a quantile model's rows, which have no out-of-fold effects.
+_PREDICTING = 100_000
 _MOST_TERMS = 200
 # A standardised difference or correlation that counts as imbalance.
 _IMBALANCE = 0.25
@@ -37,7 +39,7 @@ def diagnose(
     row_cost: float = 10.0,
     effects: list[Json] | None = None,
 ) -> tuple[Json, list[Notice]]:
-    """`effects` names the columns of `out_of_fold`, and `row_cost` is `predict`'s, in µs a row.
+    """`effects` names the columns of `predict`, and `row_cost` is its time in µs a row.
 
     Scores measure mean effects, so quantile effects get only the checks that need no scores.
     """
@@ -50,12 +52,16 @@ def diagnose(
     estimated = has_arm_scores(nuisances) and not nuisances.known_propensity
     propensity = nuisances.raw_propensity if estimated else None
     rows, narrowed = overlapping_rows(propensity, sample.arm, sample.weight)
-    scored = (
-        len(rows) >= LEAST_ROWS and "quantile" not in effects[0] and strong_instrument(nuisances)
-    )
+    quantiles = "quantile" in effects[0]
+    scored = len(rows) >= LEAST_ROWS and not quantiles and strong_instrument(nuisances)
+    if quantiles:
+        most = int(np.clip(_PREDICTING / row_cost, 50, 5000))
     rows = some_rows(rows if scored else np.arange(sample.rows), most, random)
     sampling, features = everyone.take(rows), sample.features[rows]
-    predicted = _level_folds(out_of_fold[rows], nuisances.folds[rows], sampling)
+    if quantiles:
+        predicted = np.nan_to_num(predict(features))
+    else:
+        predicted = _level_folds(out_of_fold[rows], nuisances.folds[rows], sampling)
 
     shares = importance(features, predicted, predict, row_cost, random) if features.size else {}
     schema, shown = prepared.schema, list(shares)[: max(1, min(_PROFILES, 24 // len(effects)))]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from engine.arrays import Bools, Floats
+from engine.arrays import Bools, Floats, Ints
 from engine.evaluation.hashing import Hashes, hash_ids, hash_rows
 from engine.sample import Sample
 
@@ -35,36 +35,45 @@ class Seen:
         pairs = sample.rows**2 / 2
         for values in np.hstack([block[:2000] for block in _content(sample)]).T:
             counts = np.unique(values, return_counts=True)[1]
-            pairs *= float(counts @ counts) / len(values) ** 2
+            pairs *= float(counts @ (counts - 1) + 2) / len(values) ** 2
         return cls(
             np.sort(hash_rows(*_content(sample))),
             np.sort(hash_ids(pl.Series() if ids is None else ids)),
             float(pairs),
         )
 
-    def by_id(self, ids: pl.Series) -> Bools:
-        return _copies(self.ids, hash_ids(ids)) > 0
+    def among(self, sample: Sample, ids: pl.Series | None = None) -> Bools:
+        """The sample's rows that were trained on."""
+        seen = np.zeros(sample.rows, bool)
+        if ids is not None:
+            seen = _matches(self.ids, hash_ids(ids))[0] > 0
+        seen[~seen] = self._by_content(hash_rows(*_content(sample))[~seen])
+        return seen
 
-    def by_content(self, sample: Sample) -> Bools:
-        """The rows that match a training row, or none if chance explains the matches."""
-        hashes = hash_rows(*_content(sample))
-        copies = _copies(self.contents, hashes)
+    def _by_content(self, hashes: Hashes) -> Bools:
+        """As many copies of each row as training had, or none if chance explains the matches.
+
+        Further copies are other customers: leaving those out too would select on the outcome.
+        """
+        copies, earlier = _matches(self.contents, hashes)
         if not copies.any():
             return copies > 0
         values, counts = np.unique(self.contents, return_counts=True)
         # Columns that depend on one another make twins likelier than `chance_pairs` says.
         twins = np.count_nonzero(counts == 2) + min(100 * self.chance_pairs, 1.0)
-        scale = 2 * sample.rows / len(self.contents)
+        scale = 2 * len(hashes) / len(self.contents)
         allowed = twins * scale + 6 * math.sqrt(twins * scale * (1 + scale))
         suspect = bool(np.count_nonzero(copies == 1) > allowed)
-        if not suspect and sample.rows == len(self.contents) and len(values) > 4:
+        if not suspect and len(hashes) == len(self.contents) and len(values) > 4:
             suspect = np.array_equal(np.sort(hashes), self.contents)
-        return (copies > 0) & suspect
+        return (earlier < copies) & suspect
 
 
-def _copies(known: Hashes, hashes: Hashes) -> np.ndarray:
+def _matches(known: Hashes, hashes: Hashes) -> tuple[Ints, Ints]:
+    """Per hash: its copies among the known ones, and those that come before it here."""
     # Searching in order keeps the look-ups in the processor's cache.
     order = np.argsort(hashes)
-    ordered, copies = hashes[order], np.empty(len(hashes), np.int64)
+    ordered, (copies, earlier) = hashes[order], np.empty((2, len(hashes)), np.int64)
     copies[order] = np.searchsorted(known, ordered, "right") - np.searchsorted(known, ordered)
-    return copies
+    earlier[order] = np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
+    return copies, earlier

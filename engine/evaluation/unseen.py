@@ -45,10 +45,9 @@ class Candidate:
             return np.zeros(len(rows), bool)
         if self.same_dataset:
             return np.isin(source, self.evidence.rows)
-        seen, id_column = self.evidence.seen.by_content(sample), self.model.spec.id_column
-        if id_column in frame.columns:
-            seen |= self.evidence.seen.by_id(frame[id_column].gather(rows))
-        return seen
+        name = self.model.spec.id_column
+        ids = frame[name].gather(rows) if name is not None and name in frame.columns else None
+        return self.evidence.seen.among(sample, ids)
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,8 @@ def read_unseen(
             raise seen_rows(candidates[0].name, "every one of these rows")
         check_judgeable(int((~known).sum()))
         samples, found = _samples(frame, rows[~known], spec, candidates)
+    # Any new rows stray a little past the range of the old ones.
+    found = [n for n in found if n["code"] != "out_of_range" or n["count"] > 0.02 * len(rows)]
     return Unseen(samples[0], [sample.features for sample in samples], notices + found)
 
 
