@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from app import examples
 from app.models import MODELS
 from app.routing import json_router
-from app.schemas import ModelRef, Notice, Strict, example
+from app.schemas import REF, Notice, Strict, example, in_path
 from app.service import Shared
 from engine.forest.weights import check_weighs, row_weights
 from engine.inference.overlap import effective_size
@@ -49,7 +49,7 @@ class WeightsReply(BaseModel):
 @router.post("/v1/models/{ref}/weights", tags=["Predict"])
 async def weights(
     service: Shared,
-    ref: ModelRef,
+    ref: Annotated[str, in_path(REF, "demand")],
     body: Annotated[
         WeightsRequest, Body(openapi_examples=example({"rows": examples.ROWS[:1], "limit": 10}))
     ],

@@ -78,6 +78,7 @@ def fit(nuisances: Nuisances, options: CausalTree, replicates: int | None, run: 
         {"min_leaf": min_leaf, "rules": rules},
         variance_weighted(nuisances),
         report.freedom,
+        smooths=False,
     )
 
 

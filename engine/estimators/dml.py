@@ -65,6 +65,7 @@ def fit(nuisances: Nuisances, options: DML, replicates: int | None, run: Run) ->
         {"coefficients": table},
         [*basis.warnings, *_warnings(nuisances, options, basis)],
         report.freedom,
+        smooths=False,
     )
 
 

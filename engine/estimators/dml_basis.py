@@ -13,6 +13,7 @@ from engine.estimators.checks import check_coefficients
 from engine.estimators.naming import features_of, written
 from engine.estimators.options import DML
 from engine.estimators.partition import enough, sides
+from engine.evaluation.projection import independent
 from engine.learners.basis import profile
 from engine.learners.task import BLOCK
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, MISSING, Factor, Term, Terms
@@ -141,10 +142,4 @@ def _independent(nuisances: Nuisances, terms: Terms) -> Bools:
     for start in range(0, inputs.rows, BLOCK):
         block = terms(inputs.take(slice(start, start + BLOCK)))
         gram += block.T @ block
-    sizes, kept = np.diag(gram).copy(), np.zeros(len(gram), bool)
-    for step in range(len(gram)):
-        kept[step] = gram[step, step] > _COLLINEAR * sizes[step]
-        if kept[step]:
-            pivot = gram[step, step:].copy()
-            gram[step:, step:] -= np.outer(pivot, pivot / pivot[0])
-    return kept
+    return np.isin(np.arange(len(gram)), independent(gram, _COLLINEAR * np.diag(gram)))

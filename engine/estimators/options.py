@@ -115,7 +115,7 @@ class CausalForest(CrossFitted):
 class OrthogonalForest(CrossFitted):
     type: Literal["orthogonal_forest"] = "orthogonal_forest"
     learners: Learners = Field(
-        Learners(outcome=Lasso(), treatment=Lasso()),
+        Learners(outcome=Lasso(knots=5), treatment=Lasso(knots=5)),
         description="For the average effects. The forest fits lassos of its own.",
     )
     trees: int = Field(200, ge=4, description="In each of the two forests.")

@@ -69,6 +69,7 @@ def fit(nuisances: Nuisances, options: Stratified, replicates: int | None, run: 
         {"cell_count": len(first), "cells": cells},
         warnings,
         report.freedom,
+        smooths=False,
         averaged=within,
     )
 
@@ -81,19 +82,15 @@ def _cell_nuisances(nuisances: Nuisances) -> tuple[Nuisances, Bools]:
     def totals(columns: Floats) -> Floats:
         return np.array([np.bincount(cell, column) for column in columns.T], float).T[cell]
 
-    within = nuisances.variant()
-    weight = indicators * sample.weight[:, None]
-    if nuisances.known_propensity:
-        # Known probabilities may differ within a cell; where they do not, they cancel.
-        within.raw_propensity = nuisances.raw_propensity
-        weight /= nuisances.raw_propensity
-    else:
-        shares = totals(weight)
-        within.raw_propensity = shares / shares.sum(axis=1, keepdims=True)
-        # A share is no model's guess, so only the zeros, which no row divides by, are replaced.
-        within.propensity = np.where(shares > 0, within.raw_propensity, nuisances.propensity)
+    # Known probabilities may differ within a cell; where they do not, they cancel.
+    known = nuisances.raw_propensity if nuisances.known_propensity else 1.0
+    weight = indicators * sample.weight[:, None] / known
     total = totals(weight)
-    present = total > 0
+    present, shares = total > 0, known * total / totals(sample.weight[:, None])
+    within = nuisances.variant()
+    # A share is no model's guess, so only the zeros, which no row divides by, are replaced.
+    within.propensity = np.where(present, shares, nuisances.propensity)
+    within.raw_propensity = within.propensity if nuisances.known_propensity else shares.clip(1e-12)
     # Where a cell lacks an arm, the outcome model stands in. Few such rows are tolerated.
     within.arm_outcomes = np.divide(
         totals(weight * sample.outcome[:, None]),
@@ -107,6 +104,8 @@ def _cell_nuisances(nuisances: Nuisances) -> tuple[Nuisances, Bools]:
 def _identified(nuisances: Nuisances, present: Bools, rows: Ints) -> list[bool]:
     """Per effect, whether the rows that share these features can show it."""
     sample = nuisances.sample
+    if len(rows) < 2 * MIN_UNITS:
+        return [False] * sample.effects
     side, has, everyone = nuisances.indicators[rows] > 0, present[rows], np.arange(len(rows))
     return [
         enough(side[:, [0, arm]], sample.clusters[rows], everyone)

@@ -4,25 +4,26 @@ A model keeps no row lists. Who filled each tree follows from the seed and the s
 weights are rebuilt by walking those rows down the stored trees. Nothing is fitted.
 """
 
-import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
 
 import numpy as np
 
 from engine.arrays import Array, Bins, Bools, Floats
 from engine.errors import InputError
+from engine.estimators.options import OrthogonalForest
 from engine.forest.bags import honest_halves
 from engine.forest.predict import MomentForest
 from engine.inference.resample import Units
+from engine.model.effects import Replicated
 from engine.model.model import Model
+from engine.model.predictors import TreeSum
 from engine.model.trees import Trees, find_leaves
+from engine.orthogonal import sampling
+from engine.orthogonal.predict import QueriedOrthogonalForest, StoredOrthogonalForest
 from engine.run import Run
 from engine.sample import Sample
 
-Part = TypeVar("Part")
-
-WEIGHING = ("causal_tree", "causal_forest")
+WEIGHING = ("causal_tree", "causal_forest", "orthogonal_forest")
 
 
 def check_weighs(model: Model) -> None:
@@ -42,17 +43,7 @@ def row_weights(model: Model, sample: Sample, features: Floats) -> Floats:
     """
     check_weighs(model)
     bins, target = model.binning(sample.features).bins, model.binning(features).bins
-    units, run = Units.of(sample), Run(model.spec.seed)
-    if model.spec.estimator.type == "causal_tree":
-        trees = next(_parts(model.predictor, Trees))
-        unsplit = trees.leaves == len(trees.roots)
-        found = leaf_weights(
-            trees, [np.flatnonzero(tree_filling(units, run) | unsplit)], bins, target
-        )
-    else:
-        forest = next(_parts(model.predictor, MomentForest))
-        found = leaf_weights(forest.trees, _bag_fillings(forest, units, run), bins, target)
-    found *= sample.weight
+    found = leaf_weights(*_filled_trees(model, sample), bins, target) * sample.weight
     return found / (found.sum() or 1)
 
 
@@ -72,19 +63,25 @@ def tree_filling(units: Units, run: Run) -> Bools:
     return units.half(run.random("honest tree"))
 
 
+def _filled_trees(model: Model, sample: Sample) -> tuple[Trees, Iterable[Array]]:
+    """The model's trees, and the rows that fill each."""
+    predictor, units, run = model.predictor, Units.of(sample), Run(model.spec.seed)
+    if isinstance(predictor, MomentForest):
+        return predictor.trees, _bag_fillings(predictor, units, run)
+    if isinstance(predictor, Replicated) and isinstance(predictor.point, TreeSum):
+        trees = predictor.point.trees  # the one tree, once for each effect
+        unsplit = trees.leaves == len(trees.roots)
+        return trees, [np.flatnonzero(tree_filling(units, run) | unsplit)]
+    assert isinstance(predictor, StoredOrthogonalForest | QueriedOrthogonalForest)
+    options = model.spec.estimator
+    assert isinstance(options, OrthogonalForest)
+    trees, bags = predictor.pair.trees, predictor.pair.bags
+    shape = bags, len(trees.roots) // (2 * bags)
+    return trees, sampling.fillings(sample, shape, options.subsample, run)
+
+
 def _bag_fillings(forest: MomentForest, units: Units, run: Run) -> Iterator[Array]:
     size = len(forest.trees.roots) // forest.bags
     for bag in range(forest.bags):
         for _, filling, _ in honest_halves(units, size, run.random("bag", bag))[1]:
             yield filling
-
-
-def _parts(part: Any, kind: type[Part]) -> Iterator[Part]:
-    if isinstance(part, kind):
-        yield part
-    elif dataclasses.is_dataclass(part):
-        for field in dataclasses.fields(part):
-            yield from _parts(getattr(part, field.name), kind)
-    elif isinstance(part, tuple):
-        for each in part:
-            yield from _parts(each, kind)

@@ -1,0 +1,80 @@
+"""Leaf moments against the explicit regression under the rebuilt weights."""
+
+import numpy as np
+import pytest
+
+from engine.errors import InputError
+from engine.forest.bags import honest_halves
+from engine.forest.weights import row_weights
+from engine.inference.resample import Units
+from tests.engine.fitting import quick_fit
+
+ROWS = 1200
+LINEAR = {"learners": {"outcome": "linear", "treatment": "linear"}}
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    a, b, c, z = rng.normal(size=(4, ROWS))
+    t, arm = z + rng.normal(size=ROWS) / 2, rng.integers(3, size=ROWS)
+    y = (t + arm) * 3 * (a > 0) + c + rng.normal(size=ROWS)
+    columns = {"a": a, "b": np.where(b > 1, np.nan, b), "c": c, "z": z, "t": t, "arm": arm, "y": y}
+    return columns | {"w": rng.uniform(0.5, 2, ROWS), "store": np.arange(ROWS) // 6}
+
+
+ARMS = {"column": "arm", "kind": "discrete"}
+
+
+@pytest.mark.parametrize("name", ["causal_forest", "causal_tree"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"weight": "w", "cluster": "store", "seed": 3, "replicates": 5},
+        {"instrument": "z", "holdout": {"fraction": 0.2}},
+        {"treatment": ARMS},
+        {"treatment": ARMS, "confounders": ["c"]},
+        {"features": ["b"]},
+    ],
+)
+def test_a_prediction_is_the_regression_under_its_weights(table, name, spec):
+    fitted = quick_fit(name, table, **{"features": ["a", "b"], "options": LINEAR} | spec)
+    nuisances, sample = fitted.nuisances, fitted.prepared.sample
+    right = np.column_stack([nuisances.treatment_residual, np.ones(sample.rows)])
+    left = np.c_[nuisances.instrument_residual, right[:, 1]] if "instrument" in spec else right
+    for row in sample.features[:3, None].copy():
+        weights = row_weights(fitted.model, sample, row)
+        assert weights.sum() == pytest.approx(1) and weights.min() >= 0
+        if "confounders" in spec:
+            expected = weights @ fitted.scores
+        else:
+            weighted = left.T * weights
+            expected = np.linalg.solve(weighted @ right, weighted @ nuisances.outcome_residual)[:-1]
+        assert fitted.model.predict(row).estimate[:, 0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("local", ["fit", "query"])
+def test_the_orthogonal_forests_weights_give_nearly_its_effect(table, local):
+    """Its residuals are local, so the global ones only come close."""
+    fitted = quick_fit("orthogonal_forest", table, features=["a"], options={"local": local})
+    residuals = fitted.nuisances.treatment_residual[:, 0], fitted.nuisances.outcome_residual
+    for row in np.array([[[-1.0]], [[1.0]]]):
+        weights = row_weights(fitted.model, fitted.prepared.sample, row)
+        assert weights @ (table["a"] * row[0] > 0) > 0.95
+        expected = np.polyfit(*residuals, 1, w=np.sqrt(weights))[0]
+        assert fitted.model.predict(row).estimate[0, 0] == pytest.approx(expected, abs=0.3)
+
+
+def test_a_cluster_never_both_shapes_and_fills_a_tree():
+    store = np.arange(ROWS) // 6
+    rows, trees = honest_halves(Units(store, store % 2), 4, np.random.default_rng(0))
+    assert len(rows) == ROWS // 2
+    for shaping, filling, _ in trees:
+        assert sorted([*shaping, *filling]) == sorted(rows)
+        assert not set(store[shaping]) & set(store[filling])
+
+
+def test_an_estimator_without_weights_names_those_with_them(table):
+    fitted = quick_fit("dml", table, features=["a"], options=LINEAR)
+    with pytest.raises(InputError, match="causal_tree, causal_forest"):
+        row_weights(fitted.model, fitted.prepared.sample, np.zeros((1, 1)))
