@@ -158,6 +158,20 @@ def draw(design, rows, seed, new_rows=1000, continuous=False, **shape):
     return Draw(x[:rows], treatment[:rows], outcome[:rows], x[rows:], effect[rows:], labels)
 
 
+def savings(folder, seed):
+    """A strong simulated effect over the real covariates of the 401(k) data. Reserved."""
+    rng = np.random.default_rng(seed)
+    names = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
+    table = pl.read_csv(folder / "sipp1991.csv.gz", columns=names, infer_schema_length=None)
+    x = rng.permutation(table[names].to_numpy().astype(float))[:5000]
+    age, income, school, size, married, _, _, _, owner = x.T
+    rich = np.log(income.clip(2000) / 30_000)
+    effect = 2 * np.tanh(2 * rich) * (1 + married) + ((age - 40) / 12) ** 2 - 2 * owner * (size > 3)
+    treatment = (rng.random(len(x)) < expit(rich + (school - 13) / 5)).astype(float)
+    outcome = 3 * rich + age / 10 + (treatment - 0.5) * effect + rng.normal(size=len(x))
+    return Draw(x[:4000], treatment[:4000], outcome[:4000], x[4000:], effect[4000:])
+
+
 def ihdp(folder, number):
     """Hill's (2011) simulated outcomes over real covariates, with a fifth of the rows held out."""
     table = np.loadtxt(folder / "ihdp" / f"ihdp_{number}.csv.gz", delimiter=",")

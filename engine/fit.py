@@ -15,7 +15,7 @@ from engine.evaluation.diagnostics import diagnose
 from engine.inference.averages import average_effects
 from engine.inference.bias import allowance
 from engine.inference.sandwich import degrees_of_freedom
-from engine.inference.scores import effect_scores
+from engine.inference.scores import effect_scores, residual_signal
 from engine.model.model import Model
 from engine.nuisance import Nuisances
 from engine.prepare import Prepared, prepare
@@ -63,8 +63,15 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
         nuisances, options, replicates, run.stage("learning the effects", 0.3, 0.9)
     )
     method, room = estimate.interval_method if replicates != 0 else None, None
-    if method and estimate.smooths and not estimate.effects and sample.feature_count:
-        room = allowance(nuisances, estimate.out_of_fold, run.stage("measuring bias", 0.9, 0.95))
+    if (
+        method
+        and estimate.smooths
+        and (estimate.judged or not estimate.effects)
+        and sample.feature_count
+    ):
+        held_out = estimate.out_of_fold
+        judged = estimate.judged or (held_out, residual_signal(nuisances, held_out))
+        room = allowance(nuisances, *judged, run.stage("measuring bias", 0.9, 0.95))
         method += "+bias_allowance"
     run.stage("averaging and checking", 0.95, 1)
     scores = effect_scores(nuisances, estimate.out_of_fold)

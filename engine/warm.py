@@ -15,7 +15,6 @@ from engine.sample import Sample
 
 def warm_up() -> None:
     """It runs no LightGBM, polars or thread, so a fork may follow."""
-    warm.warm_up()
     export(None, 0, 1.0, 0.0)
     values = np.random.default_rng(0).normal(size=(3, 64))
     sample = Sample(
@@ -36,3 +35,5 @@ def warm_up() -> None:
         estimator(name)
     for forest in (CausalForest(trees=4, min_leaf=2), OrthogonalForest(trees=4, min_leaf=2)):
         estimator(forest.type)(nuisances, forest, None, Run())
+    # Last, because on a first start the API is compiling these into the same cache.
+    warm.warm_up()

@@ -38,6 +38,8 @@ class Estimate:
     averaged: Nuisances | None = None
     # False if the estimand is by choice a projection or an average, which needs no bias allowance.
     smooths: bool = True
+    # For the bias allowance: out-of-fold `effects` and their signal, if not the usual ones.
+    judged: tuple[Floats, Signal] | None = None
 
 
 def final_stage(nuisances: Nuisances, learner: LearnerOptions, signal: Signal, run: Run) -> Tuned:

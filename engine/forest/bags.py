@@ -92,17 +92,23 @@ def assemble(bags: list[Bag], moments: Moments) -> MomentForest:
     return MomentForest(trees, leaves, moments.layout, moments.scale, len(bags))
 
 
+def out_of_bag_means(bags: list[Bag], inputs: Inputs, rows: Ints) -> Floats:
+    """(rows, columns): moments from the bags that never saw the row, in about their own scale."""
+    bins, byte, bit = inputs.bins[rows], rows >> 3, (128 >> (rows & 7)).astype(np.uint8)
+    total = np.zeros((len(rows), bags[0].moments.shape[1]))
+    for bag in bags:
+        outside = np.flatnonzero(bag.inside[byte] & bit == 0)
+        found = bag.trees.find(bins.take(outside, axis=0))
+        total[outside] += sum_moments(found, bag.moments) / len(found)
+    return total * 2 / len(bags)
+
+
 def out_of_bag(bags: list[Bag], inputs: Inputs, moments: Moments, rows: Ints, run: Run) -> Floats:
     """(rows, effects), each from the bags that never saw the row; NaN where they cannot say."""
 
     def block(some: Ints) -> Floats:
-        bins, byte, bit = inputs.bins[some], some >> 3, (128 >> (some & 7)).astype(np.uint8)
-        total = np.zeros((len(some), moments.values.shape[1]))
-        for bag in bags:
-            outside = np.flatnonzero(bag.inside[byte] & bit == 0)
-            found = bag.trees.find(bins.take(outside, axis=0))
-            total[outside] += sum_moments(found, bag.moments) / len(found)
-        return solve_rows(total * 2 / len(bags), moments.layout, len(moments.scale))[0]
+        means = out_of_bag_means(bags, inputs, some)
+        return solve_rows(means, moments.layout, len(moments.scale))[0]
 
     blocks = np.array_split(rows, max(run.threads, len(rows) // _BLOCK))
     return np.concatenate(run.map(block, blocks)) * moments.scale

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from engine.arrays import Floats
-from engine.inference.scores import residual_signal
+from engine.inference.scores import Signal
 from engine.learners import smooth
 from engine.model.effects import Allowance
 from engine.model.predictors import join
@@ -19,8 +19,7 @@ from engine.nuisance import Nuisances
 from engine.run import Run
 
 
-def allowance(nuisances: Nuisances, out_of_fold: Floats, run: Run) -> Allowance:
-    signal = residual_signal(nuisances, out_of_fold)
+def allowance(nuisances: Nuisances, out_of_fold: Floats, signal: Signal, run: Run) -> Allowance:
     parts = []
     for target, weight, effect in zip(signal.target.T, signal.weight.T, out_of_fold.T, strict=True):
         task = nuisances.effect_task(target - effect, weight)

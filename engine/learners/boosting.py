@@ -169,6 +169,9 @@ class _Training:
         """Add trees, and return the loss on the watched rows."""
         if not self._booster:
             return 0.0
+        if rounds > 0:
+            # LightGBM keeps its verbosity per thread, and this may be a new one.
+            self._booster.reset_parameter({"verbose": -1})
         for _ in range(rounds):
             self._booster.update()
         self._rounds += max(rounds, 0)

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Floats
 from engine.learners.basis import Profile, profile
 from engine.learners.task import Task, predict
 from engine.model.predictors import Predictor
@@ -81,7 +81,7 @@ def _sketch(known: Profile, column: int, knots: int) -> list[Term]:
 
 
 def promising_pairs(
-    task: Task, rows: Ints, fitted: Predictor, relevance: Floats
+    task: Task, fitted: Predictor, relevance: Floats
 ) -> tuple[list[Component], int]:
     """The interactions that best explain what `fitted` leaves, and how many were considered.
 
@@ -93,7 +93,7 @@ def promising_pairs(
     columns = [int(c) for c in ranked if _sketch(known, c, 1)][:_SCREENED_COLUMNS]
     if len(columns) < 2:
         return [], 0
-    rows = rows[:: len(rows) // _SCREENED_ROWS + 1]
+    rows = task.used[:: len(task.used) // _SCREENED_ROWS + 1]
     weight = task.weight[rows] / task.weight[rows].sum()
     residual = weight * (task.target[rows] - predict(fitted, task.inputs, rows)[:, 0])
     shapes = []
@@ -104,9 +104,9 @@ def promising_pairs(
         ridge = 1e-6 * np.eye(raw.shape[1])
         shapes.append(raw @ np.linalg.inv(np.linalg.cholesky((raw.T * weight) @ raw + ridge)).T)
     starts = np.cumsum([0] + [each.shape[1] for each in shapes[:-1]])
-    basis = np.hstack(shapes)
-    scaled = basis * residual[:, None]
-    squares = (scaled.T @ basis) ** 2 / ((scaled**2).T @ basis**2 + 1e-300)
+    basis = np.hstack(shapes, dtype=np.float32)
+    scaled = basis * (residual / (np.abs(residual).max() or 1)).astype(np.float32)[:, None]
+    squares = (scaled.T @ basis) ** 2 / ((scaled**2).T @ basis**2 + 1e-30)
     evidence = np.maximum(squares - 2, -1)
     score = np.add.reduceat(np.add.reduceat(evidence, starts, axis=0), starts, axis=1)
     score += 3 * np.add.outer(relevance[columns], relevance[columns])

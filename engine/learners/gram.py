@@ -9,6 +9,9 @@ from scipy.special import expit
 from engine.arrays import Floats, Ints
 from engine.learners.task import BLOCK, Task
 from engine.model.predictors import Affine, Predictor
+from engine.run import Run
+
+_PIECE = 250_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,20 @@ def gram(task: Task, basis: Predictor, rows: Ints, around: Floats | None = None)
         block *= np.sqrt(weight)[:, None]
         sums += block.T @ block
     return Gram(sums, len(rows), centre)
+
+
+def fold_grams(task: Task, basis: Predictor, run: Run, around: Floats | None = None) -> list[Gram]:
+    """One for each fold's own rows. The rows go to the threads in pieces of a fixed size."""
+    pieces = [
+        (fold, piece)
+        for fold, rows in enumerate(map(task.held_out, range(task.fold_count)))
+        for piece in np.array_split(rows, 2 + len(rows) // _PIECE if len(rows) > BLOCK // 2 else 1)
+    ]
+    total: dict[int, Gram] = {}
+    found = run.map(lambda piece: gram(task, basis, piece[1], around), pieces)
+    for (fold, _), each in zip(pieces, found, strict=True):
+        total[fold] = total[fold] + each if fold in total else each
+    return list(total.values())
 
 
 def others(grams: list[Gram], fold: int) -> Gram:

@@ -9,7 +9,7 @@ from sklearn.linear_model import lasso_path
 
 from engine.arrays import Bools, Floats, Ints
 from engine.learners.basis import additive_terms
-from engine.learners.gram import Gram, affine, gram, others
+from engine.learners.gram import Gram, affine, fold_grams, gram, others
 from engine.learners.options import Lasso, Linear
 from engine.learners.task import Task, Tuned
 from engine.model.predictors import Predictor
@@ -28,23 +28,20 @@ def tune(options: Linear | Lasso, task: Task, run: Run) -> Tuned:
     penalty = options.penalty if isinstance(options, Lasso) else 0.0
     folds = range(task.fold_count)
 
-    def by_fold(around: Floats | None) -> list[Gram]:
-        return run.map(lambda fold: gram(task, basis, task.held_out(fold), around), folds)
-
     def solve(problem: Task, rows: Ints, penalty: float) -> Floats:
         if problem.binary:
             return _newton(problem, basis, rows, penalty)
         return _path(gram(problem, basis, rows), [penalty])[:, 0]
 
     if not task.binary:
-        grams = by_fold(None)
+        grams = fold_grams(task, basis, run)
         chosen = _cross_validate(grams, run) if penalty is None else penalty
         found = run.map(lambda fold: _path(others(grams, fold), [chosen])[:, 0], folds)
     else:
         if penalty is None:
             # The penalty is chosen on the quadratic around a pilot fit; folds are then fitted anew.
             pilot = solve(task, task.used, 1 / np.sqrt(len(task.used)))
-            penalty = _cross_validate(by_fold(pilot), run)
+            penalty = _cross_validate(fold_grams(task, basis, run, pilot), run)
         chosen = penalty
         found = run.map(lambda fold: solve(task, task.training(fold), chosen), folds)
 

@@ -4,19 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.arrays import Bools, Floats, Ints
+from engine.arrays import Bools, Floats
 from engine.learners import gibbs
 from engine.learners.basis import profile
 from engine.learners.components import (
     ARM_LINES,
     CURVES,
+    LABELS,
     LINES,
     PAIRS,
     Component,
     main_components,
     promising_pairs,
 )
-from engine.learners.gram import Gram, affine, gram, others
+from engine.learners.gram import Gram, affine, fold_grams, gram, others
 from engine.learners.task import Task, Tuned
 from engine.model.predictors import Affine, Predictor
 from engine.model.terms import Terms
@@ -24,6 +25,10 @@ from engine.run import Run
 
 # A curve or interaction less likely than this is dropped from later fits, which makes them cheap.
 _UNLIKELY = 0.03
+_MAIN = (LINES, CURVES, LABELS)
+_SIMPLER = {CURVES: (LINES,), ARM_LINES: _MAIN, PAIRS: _MAIN}
+# Per kind of component, the prior odds against its being present.
+_ABSENT = {LINES: 1.0, CURVES: 2.0, LABELS: 1.0, PAIRS: 2.0, ARM_LINES: 1.0}
 
 
 @dataclass(frozen=True)
@@ -37,31 +42,45 @@ class Posterior:
 
 
 class Structure:
-    """A set of components, ready to be fitted on any rows."""
+    """A set of components, ready to be fitted on any of the task's rows."""
 
-    def __init__(self, task: Task, components: list[Component], pairs_considered: int = 0) -> None:
+    def __init__(
+        self, task: Task, components: list[Component], run: Run, pairs_considered: int = 0
+    ) -> None:
         self.task, self.components, self._considered = task, components, pairs_considered
         terms = [term for each in components for term in each.terms]
         self.basis = Terms.of(terms, profile(task.inputs).bounded())
+        self.grams = fold_grams(task, self.basis, run)
+        self.whole = sum(self.grams[1:], self.grams[0])
         ends = np.cumsum([len(each.terms) for each in components], dtype=int)
         self._spans = [
             np.arange(end - len(each.terms), end)
             for each, end in zip(components, ends, strict=True)
         ]
+        blocks = [self._prior(index) for index in range(len(components))]
+        self._mixing = np.hstack([np.empty((len(terms), 0)), *blocks])
+        self._starts = np.cumsum([0] + [block.shape[1] for block in blocks])
 
     def fit(self, sums: Gram, redundancy: float, seed: int) -> Posterior:
         """`redundancy` is how many rows are worth one independent row."""
-        blocks = [self._whiten(index, sums.covariance) for index in range(len(self.components))]
-        rotation = np.hstack([np.empty((self.basis.outputs, 0)), *(block for block, _ in blocks)])
+        covariance = self._mixing.T @ sums.covariance[:-1, :-1] @ self._mixing
+        # The sampler wants each component as uncorrelated terms of unit variance on these rows.
+        axes, sizes = np.eye(len(covariance)), np.diag(covariance).copy()
+        for own in map(slice, self._starts[:-1], self._starts[1:]):
+            if own.stop - own.start > 1:
+                sizes[own], axes[own, own] = np.linalg.eigh(covariance[own, own])
+        keep = sizes > 1e-6
+        whiten = axes[:, keep] / np.sqrt(sizes[keep])
+        rotation = self._mixing @ whiten
         kinds = np.array([each.kind for each in self.components], np.int64)
-        absent = np.array([1.0, 2.0, 1.0, 2.0, 1.0])
+        absent = np.array([_ABSENT[kind] for kind in range(len(_ABSENT))])
         absent[PAIRS] += max(self._considered - np.sum(kinds == PAIRS), 0)
         scale = sums.spread[-1]
         problem = gibbs.Problem(
-            rotation.T @ sums.covariance[:-1, :-1] @ rotation,
+            whiten.T @ covariance @ whiten,
             rotation.T @ sums.covariance[:-1, -1] / scale,
-            np.concatenate([np.empty(0), *(shape for _, shape in blocks)]),
-            np.cumsum([0] + [len(shape) for _, shape in blocks]),
+            sizes[keep],
+            np.cumsum([0, *keep])[self._starts],
             kinds,
             absent,
             max(sums.rows / redundancy, 2.0),
@@ -71,36 +90,37 @@ class Structure:
         coefficients = np.vstack([-sums.means[:-1] @ slopes, slopes])
         coefficients[0, 0] += sums.centre + sums.means[-1]
         relevance = np.zeros(len(self.task.inputs.labels))
-        for each, chance in zip(self.components, present, strict=True):
-            np.maximum.at(relevance, list(each.columns), chance)
+        for side in (0, -1):
+            columns = np.array([each.columns[side] for each in self.components], int)
+            np.maximum.at(relevance, columns, present)
         point, spread = (affine(self.basis, part) for part in np.hsplit(coefficients, [1]))
         return Posterior(point, spread, present, relevance, coefficients[:, :1])
 
-    def _whiten(self, index: int, covariance: Floats) -> tuple[Floats, Floats]:
-        """A component as uncorrelated mixtures of terms, and their shares of its prior variance.
+    def _prior(self, index: int) -> Floats:
+        """(terms, k): a component as k independent normals that together have variance 1.
 
         What its columns' simpler components can express is taken out first. Otherwise they would
         compete for it, and the sampler would mix slowly.
         """
-        own, span = self.components[index], self._spans[index]
-        simpler = {CURVES: (LINES,), ARM_LINES: (0, 1, 2), PAIRS: (0, 1, 2)}.get(own.kind, ())
+        own, span, covariance = self.components[index], self._spans[index], self.whole.covariance
         mixing = np.eye(len(span)) if own.prior is None else own.prior
-        parents = [
-            other_span
-            for other, other_span in zip(self.components, self._spans, strict=True)
-            if simpler and other.columns[0] in own.columns and other.kind in simpler
-        ]
-        if parents:
+        before = np.sum(mixing * (covariance[np.ix_(span, span)] @ mixing))
+        if simpler := _SIMPLER.get(own.kind):
+            parents = [
+                other_span
+                for other, other_span in zip(self.components, self._spans, strict=True)
+                if other.columns[0] in own.columns and other.kind in simpler
+            ]
             below = np.concatenate(parents)
-            inner = covariance[np.ix_(below, below)]
-            inner[np.diag_indices(len(below))] += 1e-9 * np.diag(inner) + 1e-12
+            # The ridge keeps a bend that holds next to none of these rows from exploding.
+            inner = covariance[np.ix_(below, below)] + 1e-3 * np.eye(len(below))
             overlap = np.linalg.solve(inner, covariance[np.ix_(below, span)] @ mixing)
             span, mixing = np.concatenate([span, below]), np.vstack([mixing, -overlap])
-        sizes, axes = np.linalg.eigh(mixing.T @ covariance[np.ix_(span, span)] @ mixing)
-        keep = sizes > max(1e-5 * sizes[-1], 1e-9)
-        block = np.zeros((self.basis.outputs, keep.sum()))
-        block[span] = mixing @ axes[:, keep] / np.sqrt(sizes[keep])
-        return block, sizes[keep] / sizes[keep].sum()
+        left = np.sum(mixing * (covariance[np.ix_(span, span)] @ mixing))
+        block = np.zeros((self.basis.outputs, mixing.shape[1]))
+        # Likewise, what these rows hardly show must not be magnified for the rows of another arm.
+        block[span] = mixing / np.sqrt(max(left, 0.01 * before, 1e-3))
+        return block
 
 
 @dataclass(frozen=True)
@@ -110,70 +130,56 @@ class Smooth(Tuned):
 
 
 def tune(task: Task, run: Run) -> Smooth:
-    """Each fold chooses its own components, so that held-out errors are honest."""
-    seed = int(run.random("smooth").integers(2**32))
-    main = Structure(task, main_components(task))
-    folds = range(task.fold_count)
-    grams = run.map(lambda fold: gram(task, main.basis, task.held_out(fold)), folds)
-    redundancy = _redundancy(main, grams, seed, run)
-
-    def refined(fold: int) -> tuple[Structure, Posterior]:
-        whole = fold == task.fold_count
-        sums = sum(grams[1:], grams[0]) if whole else others(grams, fold)
-        return _refine(main, sums, task.used if whole else task.training(fold), redundancy, seed)
-
-    *by_fold, (structure, whole) = run.map(refined, range(task.fold_count + 1))
+    """The list of components is a tuned setting; which of them are present, each fold decides."""
+    structure, redundancy, seed = _choose(task, run)
+    sums = [*(others(structure.grams, fold) for fold in range(task.fold_count)), structure.whole]
+    *by_fold, whole = run.map(lambda each: structure.fit(each, redundancy, seed), sums)
 
     def fit(rows: Bools | None = None, target: Floats | None = None) -> Predictor:
         if rows is None and target is None:
             return whole.mean
-        sums = gram(task.retargeted(target), structure.basis, task.among(rows))
-        return structure.fit(sums, redundancy, seed).mean
+        own = gram(task.retargeted(target), structure.basis, task.among(rows))
+        return structure.fit(own, redundancy, seed).mean
 
-    posteriors = [posterior for _, posterior in by_fold]
-    relevance = [each.relevance for each in (*posteriors, whole)]
-    return Smooth([each.mean for each in posteriors], fit, relevance)
+    relevance = [each.relevance for each in (*by_fold, whole)]
+    return Smooth([each.mean for each in by_fold], fit, relevance)
 
 
 def posterior(task: Task, run: Run) -> Posterior:
     """One fit on all rows, for when no held-out prediction is needed."""
+    structure, redundancy, seed = _choose(task, run)
+    return structure.fit(structure.whole, redundancy, seed)
+
+
+def _choose(task: Task, run: Run) -> tuple[Structure, float, int]:
+    """Fit the main components, drop the unlikely curves, and add the likely interactions."""
     seed = int(run.random("smooth").integers(2**32))
-    main = Structure(task, main_components(task))
-    grams = run.map(lambda k: gram(task, main.basis, task.held_out(k)), range(task.fold_count))
-    redundancy = _redundancy(main, grams, seed, run)
-    return _refine(main, sum(grams[1:], grams[0]), task.used, redundancy, seed)[1]
-
-
-def _refine(
-    main: Structure, sums: Gram, rows: Ints, redundancy: float, seed: int
-) -> tuple[Structure, Posterior]:
-    """Fit the main components, drop the unlikely curves, add likely interactions, and fit again."""
-    task, first = main.task, main.fit(sums, redundancy, seed)
-    pairs, considered = promising_pairs(task, rows, first.mean, first.relevance)
+    main = Structure(task, main_components(task), run)
+    redundancy = _redundancy(main, seed, run)
+    first = main.fit(main.whole, redundancy, seed)
+    pairs, considered = promising_pairs(task, first.mean, first.relevance)
     paired = {column for each in pairs for column in each.columns}
     kept = [
         each
         for each, chance in zip(main.components, first.present, strict=True)
         if each.kind != CURVES or chance > _UNLIKELY or each.columns[0] in paired
     ]
-    structure = Structure(task, kept + pairs, considered)
-    return structure, structure.fit(gram(task, structure.basis, rows), redundancy, seed)
+    return Structure(task, kept + pairs, run, considered), redundancy, seed
 
 
-def _redundancy(main: Structure, grams: list[Gram], seed: int, run: Run) -> float:
+def _redundancy(main: Structure, seed: int, run: Run) -> float:
     """How many rows are worth one: from the weights, and for clusters by cross-validation."""
-    task = main.task
+    task, grams = main.task, main.grams
     weight = task.weight[task.used]
-    squares = weight * (task.target[task.used] - grams[0].centre) ** 2
+    squares = weight * (task.target[task.used] - main.whole.centre) ** 2
     uneven = max(1.0, weight @ squares / (weight.mean() * squares.sum() + 1e-300))
     if not task.clustered:
         return uneven
 
     def error(redundancy: float) -> float:
         fits = (main.fit(others(grams, k), redundancy, seed) for k in range(len(grams)))
-        return sum(
-            held.squared_error(fit.coefficients)[0] for held, fit in zip(grams, fits, strict=True)
-        )
+        pairs = zip(grams, fits, strict=True)
+        return sum(held.squared_error(fit.coefficients)[0] for held, fit in pairs)
 
     choices = [uneven * factor for factor in (1, 4, 16, 64)]
     return choices[np.argmin(run.map(error, choices))]

@@ -1,0 +1,57 @@
+"""EconML's default causal forest behind FastAPI, with an empty route to compare with.
+
+python -m bench.peer_server PORT
+"""
+
+import sys
+
+import numpy as np
+import uvicorn
+from econml.dml import CausalForestDML
+from fastapi import FastAPI, Request, Response
+from lightgbm import LGBMClassifier, LGBMRegressor
+from pydantic import BaseModel
+
+from bench.fits import draw_of
+
+ROWS = 30_000
+
+
+class Rows(BaseModel):
+    rows: list[dict[str, float]]
+
+
+class Effects(BaseModel):
+    estimate: list[float]
+    lower: list[float]
+    upper: list[float]
+
+
+def make_app():
+    draw, app = draw_of(ROWS), FastAPI()
+    model = CausalForestDML(
+        model_y=LGBMRegressor(verbose=-1),
+        model_t=LGBMClassifier(verbose=-1),
+        discrete_treatment=True,
+        random_state=1,
+    )
+    model.fit(draw.outcome, draw.treatment, X=draw.features)
+
+    @app.post("/empty")
+    async def empty(request: Request) -> Response:
+        await request.body()
+        return Response(b"{}", media_type="application/json")
+
+    def predict(body: Rows) -> Effects:
+        features = np.array([[row[name] for name in names] for row in body.rows])
+        found = model.effect_inference(features)
+        lower, upper = (np.ravel(bound).tolist() for bound in found.conf_int())
+        return Effects(estimate=np.ravel(found.point_estimate).tolist(), lower=lower, upper=upper)
+
+    names = draw.names
+    app.post("/predict")(predict)
+    return app
+
+
+if __name__ == "__main__":
+    uvicorn.run(make_app(), host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
