@@ -1,6 +1,7 @@
 """The simulated coupon test behind Swagger's examples and the files in `examples/`.
 
 A coupon goes to half the customers at random. It raises spend by 2 + 8·(age < 35) + visits / 2.
+Each customer also saw a random price for one product, whose elasticity is age / 50 − 3.5.
 """
 
 import numpy as np
@@ -18,6 +19,14 @@ SPEC = {
     "holdout": {"fraction": 0.25},
     "id_column": "customer",
 }
+DEMAND_SPEC = {
+    "name": "demand",
+    "dataset": EXAMPLE,
+    "outcome": {"column": "units", "transform": "log"},
+    "treatment": {"column": "price", "transform": "log"},
+    "features": ["age"],
+    "estimator": {"type": "causal_forest"},
+}
 ROWS = [{"age": 25, "visits": 4, "region": "north"}, {"age": 60, "visits": 2, "region": "south"}]
 
 
@@ -30,6 +39,8 @@ def table(rows: int, seed: int = 0) -> pl.DataFrame:
     effect = 2 + 8 * (age < 35) + visits / 2
     usual = 20 + 0.2 * age + 2 * visits + 3 * (region == "west")
     spend = usual + coupon * effect + random.normal(0, 4, rows)
+    price = random.uniform(4, 7, rows).round(2)
+    units = 100 * (price / 5) ** (age / 50 - 3.5) * random.lognormal(0, 0.1, rows)
     return pl.DataFrame(
         {
             "customer": np.arange(1, rows + 1),
@@ -38,6 +49,8 @@ def table(rows: int, seed: int = 0) -> pl.DataFrame:
             "region": region,
             "coupon": coupon,
             "spend": spend.round(2),
+            "price": price,
+            "units": units.round().astype(int),
         }
     )
 

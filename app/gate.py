@@ -4,13 +4,16 @@ import asyncio
 import random
 import re
 import time
+from collections.abc import Sequence
 
 from fastapi import Request
+from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import metrics
 from app.access import PROBES, Access
 from app.errors import METHODS, error_reply
+from app.routing import DirectRoute
 from app.service import Service, Slots
 from store.errors import Unavailable
 from worker import logs
@@ -19,8 +22,9 @@ REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Service, routes: Sequence[BaseRoute]) -> None:
         self._app = app
+        self._direct = [r for r in routes if isinstance(r, DirectRoute) and "POST" in r.methods]
         self._service = service
         self._access = Access(service.settings.keys)
         self._open = Slots(service.settings.max_open_requests, "CATE_MAX_OPEN_REQUESTS")
@@ -53,7 +57,7 @@ class Gate:
             else:
                 self._access.check(method, path, headers)
                 with self._open:
-                    await self._app(scope, receive, reply)
+                    await self._dispatch(scope, receive, reply)
         except (Exception, asyncio.CancelledError) as error:
             if status:
                 raise
@@ -70,3 +74,12 @@ class Gate:
                     "info", "request", method=method, path=path, status=status, ms=milliseconds
                 )
         return None
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # FastAPI's own way to a route costs as much as a forest's prediction.
+        for route in self._direct if scope["method"] == "POST" else ():
+            if match := route.path_regex.match(scope["path"]):
+                scope["route"] = route
+                response = await route.endpoint(Request(scope, receive), **match.groupdict())
+                return await response(scope, receive, send)
+        return await self._app(scope, receive, send)

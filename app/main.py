@@ -1,5 +1,6 @@
 """The application: its routes, and what happens as one API process starts and stops."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -7,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from importlib.metadata import version
@@ -21,7 +23,19 @@ import engine.decisions.prices
 import engine.model.warm
 from app import errors, openapi
 from app.gate import Gate
-from app.routes import datasets, decide, evidence, health, inference, jobs, models, pages, policies, predict, weights
+from app.routes import (
+    datasets,
+    decide,
+    evidence,
+    health,
+    inference,
+    jobs,
+    models,
+    pages,
+    policies,
+    predict,
+    weights,
+)
 from app.serve import PARENT_VARIABLE
 from app.service import Service
 from store.settings import Settings
@@ -32,18 +46,18 @@ from worker.sweep import Sweep
 
 log = logging.getLogger("cate")
 
-# Tried in this order, so the routes that must be fast come first.
+# In the order of Swagger UI's examples, each of which may need those before it.
 ROUTERS = [
-    predict.router,
-    decide.router,
-    inference.router,
     datasets.router,
     models.router,
-    weights.router,
     jobs.router,
+    predict.router,
+    weights.router,
     evidence.router,
     policies.router,
+    decide.router,
     pages.router,
+    inference.router,
     health.router,
 ]
 
@@ -68,7 +82,7 @@ def create_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), errors.handle),
     )
-    app.add_middleware(Gate, service)
+    app.add_middleware(Gate, service, app.routes)
     inferred = app.openapi
     keyed = bool(service.settings.keys)
     app.openapi = cache(lambda: openapi.complete(inferred(), keyed))  # type: ignore[method-assign]
@@ -84,6 +98,8 @@ def from_environment() -> FastAPI:
 
 @asynccontextmanager
 async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
+    # Enough threads that calls to a server that hangs leave some for the probes and the cache.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     sweep = Sweep(service.store, service.launcher)
     sweep.start()
     threading.Thread(target=_warm_up, args=(service,), daemon=True).start()

@@ -9,12 +9,13 @@ from app.schemas import Problem
 DESCRIPTION = """\
 Upload a table, fit a model of how a treatment's effect varies, and predict effects with intervals.
 
-The examples work as they stand when tried from top to bottom. If the service has keys, enter one
-under **Authorize** first.
+The examples work as they stand when tried from top to bottom. Try both examples of
+`POST /v1/models`: `prices` needs the second. If the service has keys, enter one under
+**Authorize** first.
 """
 
 # The order of Swagger UI's sections. Any other tag goes after these, and before "Clean up".
-FIRST_TAGS = ("Datasets", "Models", "Jobs", "Predict", "Releases", "Decisions")
+FIRST_TAGS = ("Datasets", "Models", "Jobs", "Predict", "Releases", "Decisions", "Downloads")
 
 V2_ERROR = {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}
 
@@ -44,6 +45,11 @@ def complete(document: dict[str, Any], keyed: bool) -> dict[str, Any]:
     _hoist(document["paths"], schemas)
     for unused in ("HTTPValidationError", "ValidationError"):
         schemas.pop(unused, None)
+    # Client generators cannot write a default that is an object. The service fills it in anyway.
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            if isinstance(field.get("default"), dict):
+                del field["default"]
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     tags = dict.fromkeys(tag for tag in (*FIRST_TAGS, *used) if tag in used and tag != CLEAN_UP)
     document["tags"] = [{"name": tag} for tag in (*tags, CLEAN_UP)]

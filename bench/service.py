@@ -113,7 +113,7 @@ class Service:
         **settings: Any,
     ) -> None:
         self._temporary = None if folder else tempfile.TemporaryDirectory(prefix="cate-bench-")
-        self.folder = Path(self._temporary.name if self._temporary else str(folder))
+        self.folder = Path(self._temporary.name if self._temporary else str(folder)).resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = self.folder / "data"
         self._workers, self._command, self._extra = workers, command, list[Process]()
@@ -124,7 +124,8 @@ class Service:
         self.environment |= {"TMPDIR": str(self.folder), **environment}
         port = free_port()
         options = f"serve --port {port} --workers {workers} --processes {processes}".split()
-        self.process = Process([*command, *options], self.folder / "serve.log", self.environment)
+        log = self.folder / "serve.log"
+        self.process = Process([*command, *options], log, self.environment, cwd=self.folder)
         self.url = f"http://127.0.0.1:{port}"
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=600, trust_env=False)
@@ -145,11 +146,18 @@ class Service:
 
     def start(self) -> Self:
         """Returns when the API and its workers are warm. `ready_seconds` is the API's share."""
+        logged = self.process.log.stat().st_size if self.process.log.exists() else 0
         began = time.perf_counter()
         self.process.start().await_true(lambda: self.health().get("ready"))
         self.ready_seconds = time.perf_counter() - began
-        self.process.await_true(lambda: self.health().get("workers", 0) >= self._workers)
+        self.process.await_true(lambda: self._has_workers(logged))
         return self
+
+    def _has_workers(self, logged: int) -> bool:
+        # The server would go on replacing a worker that cannot start.
+        if b"A worker ended" in (log := self.process.log.read_bytes()[logged:]):
+            raise RuntimeError(f"A worker failed to start:\n{log[-4000:].decode(errors='replace')}")
+        return self.health().get("workers", 0) >= self._workers
 
     def health(self) -> dict[str, Any]:
         try:

@@ -51,17 +51,20 @@ class Files:
     def put(self, source: Path, folder: str) -> int:
         """Store the files of a scratch folder durably, using it up. Returns their size."""
         paths = list(source.iterdir())
-        size = sum(path.stat().st_size for path in paths)
         target = f"{self._root}/{folder}"
         with _guarded():
             if not self._local:
                 for path in paths:
                     self._system.put_file(str(path), f"{target}/{path.name}")
-            elif paths:
-                shutil.move(source, target)
-                for written in (*Path(target).iterdir(), target, self._root):
+                return sum(path.stat().st_size for path in paths)
+            # File by file, so that a second try after a failure does what is left.
+            for path in paths:
+                os.makedirs(target, exist_ok=True)
+                shutil.move(path, f"{target}/{path.name}")
+            if stored := list(Path(target).glob("*")):
+                for written in (*stored, target, self._root):
                     _flush(written)
-        return size
+            return sum(path.stat().st_size for path in stored)
 
     @contextmanager
     def fetch(self, folder: str, name: str) -> Iterator[Path]:

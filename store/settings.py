@@ -64,6 +64,8 @@ class Settings(BaseSettings):
     job_niceness: int = Field(19, ge=0, le=19)
     model_cache_bytes: Size = ByteSize(2 * GIB)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    # A worker touches this file whenever it reports to the database, for a health check to read.
+    heartbeat_file: Path | None = None
 
     # Recovery.
     lease_seconds: PositiveFloat = 15
@@ -77,7 +79,7 @@ class Settings(BaseSettings):
     # Limits on data.
     max_upload_bytes: Size = ByteSize(8 * GIB)
     max_unpacked_bytes: Size = ByteSize(16 * GIB)
-    max_upload_memory: Size = Field(default_factory=lambda: usable_memory(0.5))
+    max_upload_memory: Size = Field(default_factory=lambda: usable_memory(0.4))
     max_upload_seconds: PositiveFloat = 1800
     max_rows: PositiveInt = 100_000_000
     max_columns: PositiveInt = 10_000

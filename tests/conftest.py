@@ -2,9 +2,9 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.services")
+pytest.register_assert_rewrite("tests.services", "tests.newcomer", "tests.worker.faults")
 
-from tests import servers  # noqa: E402
+from tests import servers, services  # noqa: E402
 from tests.services import make_service, upload_coupons  # noqa: E402
 
 
@@ -13,6 +13,41 @@ def service(tmp_path_factory):
     """`cate serve` as on a laptop. It holds the dataset `coupons`."""
     with make_service(tmp_path_factory.mktemp("service")) as service:
         yield upload_coupons(service)
+
+
+@pytest.fixture(scope="session")
+def quick_model(service):
+    """The ref of a small forest on `service`."""
+    return service.fit(**services.spec())["model"]
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory, service, quick_model):
+    """An API with keys, small limits and no workers. It holds a dataset and a model `coupons`."""
+    limits = {
+        "max_upload_bytes": "2MiB",
+        "max_unpacked_bytes": "1GiB",
+        "max_upload_memory": "250MiB",
+        "max_rows": 20_000_000,
+        "max_columns": 50,
+        "max_request_bytes": "1MiB",
+        "max_request_rows": 500,
+        "max_arms": 2,
+        "max_trees": 100,
+        "max_replicates": 20,
+        "max_queued_jobs": 2,
+        "max_open_requests": 6,
+        "max_open_batches": 2,
+        "max_open_uploads": 2,
+        "model_cache_bytes": "400KiB",
+    }
+    keys = f"{services.ADMIN_KEY}:admin,{services.PREDICT_KEY}:predict"
+    folder = tmp_path_factory.mktemp("guarded")
+    with make_service(
+        folder, workers=0, key=services.ADMIN_KEY, api_keys=keys, **limits
+    ) as guarded:
+        services.copy_model(service, quick_model, guarded, "coupons")
+        yield upload_coupons(guarded)
 
 
 @pytest.fixture(scope="session")

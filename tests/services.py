@@ -8,6 +8,7 @@ from bench.service import Service
 
 ROOT = Path(__file__).parent.parent
 ROWS = examples.ROWS
+ADMIN_KEY, PREDICT_KEY = uuid.uuid4().hex, uuid.uuid4().hex
 QUICK = {"type": "causal_forest", "trees": 20, "min_leaf": 20}
 # Runs for many seconds, in little memory, unless it is stopped.
 SLOW = {"type": "causal_forest", "trees": 20_000, "min_leaf": 2}
@@ -43,3 +44,8 @@ def refused(reply, status, *mentions):
     for mention in mentions:
         assert mention in problem["detail"]
     return problem
+
+
+def copy_model(source, ref, target, name):
+    exported = source.http.get(f"/v1/models/{ref}/export").content
+    return target.call("POST", f"/v1/models/import?name={name}", content=exported)["model"]

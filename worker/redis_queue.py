@@ -44,9 +44,10 @@ class RedisQueue:
         with _guarded():
             self.redis.set(self._api_key, 1, ex=int(5 * self._settings.sweep_seconds) + 1)
             present = {entry.partition("-")[0] for entry in self.queue.get_job_ids()}
-            for job_id in queued:
+            # These have waited their turn once already.
+            for job_id in reversed(queued):
                 if job_id not in present:
-                    self._enqueue(job_id)
+                    self._enqueue(job_id, at_front=True)
 
     def check(self) -> None:
         with _guarded():
@@ -57,12 +58,13 @@ class RedisQueue:
         keys = {key.decode() for key in self.redis.scan_iter(API_KEY_PREFIX + "*", count=1000)}
         return self._api_key in keys if keys else None
 
-    def _enqueue(self, job_id: str) -> None:
+    def _enqueue(self, job_id: str, at_front: bool = False) -> None:
         self.queue.enqueue(
             "worker.redis_worker.run",
             job_id,
             job_id=f"{job_id}-{new_id()[:8]}",
             job_timeout=-1,  # The supervisor keeps the time.
+            at_front=at_front,
             result_ttl=0,
             failure_ttl=3600,
         )

@@ -61,8 +61,10 @@ class Supervisor:
         if time.monotonic() - self._reported > self.store.settings.lease_seconds / 4:
             self._reported = time.monotonic()
             self.store.scratch.clean()
-            with suppress(Unavailable):
+            with suppress(Unavailable, OSError):
                 self.store.leases.report_worker(self._name)
+                if path := self.store.settings.heartbeat_file:
+                    path.touch()
 
     def leave(self) -> None:
         with suppress(Unavailable):

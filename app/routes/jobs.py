@@ -73,7 +73,7 @@ async def cancel_job(service: Shared, id: JobId) -> JobView:
 
 @router.get(
     "/v1/jobs/{id}/files/{name}",
-    tags=["Jobs"],
+    tags=["Downloads"],
     response_class=Response,
     responses={200: {"content": binary("application/octet-stream")}},
 )

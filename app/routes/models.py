@@ -13,7 +13,7 @@ from app.jobs import JobView, Start
 from app.models import MODELS, ModelView, warmed
 from app.retries import IdempotencyKey, receipt_for
 from app.routing import binary, json_router
-from app.schemas import ModelRef, Name, Open, example
+from app.schemas import ModelRef, Name, Open
 from app.service import Shared
 from app.uploads import file_body, receive_file
 from app.versioned import add_version_routes, describe
@@ -25,6 +25,11 @@ from engine.table.summary import TableSummary
 from store.versions import MODEL, MODEL_FILE, Draft
 
 router = json_router()
+
+EXAMPLES: dict[str, Any] = {
+    "coupons": {"summary": "Two arms: a coupon test", "value": examples.SPEC},
+    "demand": {"summary": "A continuous treatment: price", "value": examples.DEMAND_SPEC},
+}
 
 
 class FitRequest(ModelSpec):
@@ -43,7 +48,7 @@ class EstimatorView(Open):
 async def fit_model(
     service: Shared,
     start: Start,
-    body: Annotated[FitRequest, Body(openapi_examples=example(examples.SPEC))],
+    body: Annotated[FitRequest, Body(openapi_examples=EXAMPLES)],
 ) -> JobView:
     """Start a job that fits the next version of `name`."""
 

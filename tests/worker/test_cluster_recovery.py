@@ -94,6 +94,19 @@ def test_the_database_is_down_for_longer_than_a_lease(cluster, postgres):
             assert_one_sound_model(cluster, job, attempt=1)
 
 
+def test_the_storage_is_down_for_a_while(cluster, s3):
+    with predicting(cluster):
+        job = submit(cluster)
+        job_process(cluster.worker)
+        s3.kill()
+        try:
+            refused(cluster.http.post("/v1/datasets", content=b"a,b\n1,2\n"), 503, "storage")
+            assert cluster.health()["checks"]["storage"] is False
+        finally:
+            s3.start()
+        assert_one_sound_model(cluster, job, attempt=1)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_full_disk_is_named_and_passes(cluster):
     with predicting(cluster):

@@ -1,0 +1,43 @@
+"""A wheel, and an install from a git URL, each run the README's calls outside the checkout.
+
+`python -m tests.install_check`. The git URL gives the last commit, without uncommitted changes.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench.service import Service
+from tests.newcomer import check_readme_calls
+from tests.services import ROOT
+
+
+def uv(*arguments):
+    subprocess.run(["uv", "--quiet", *map(str, arguments)], check=True)
+
+
+def check(folder, source):
+    uv("venv", "--no-project", "--python", sys.executable, folder / "venv")
+    uv("pip", "install", "--python", folder / "venv", source)
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    command = (str(folder / "venv/bin/cate"),)
+    with Service(folder=folder, command=command, environment={"PYTHONPATH": ""}) as service:
+        check_readme_calls(service, folder)
+        for path in ("/", "/docs", "/static/swagger-ui-bundle.js", "/v1/models/coupons/report"):
+            service.http.get(path).raise_for_status()
+    print(f"{source} works")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
+        folder = Path(name)
+        uv("build", "--wheel", "--out-dir", folder, ROOT)
+        sources = [next(folder.glob("*.whl")), f"git+{ROOT.as_uri()}"]
+        list(pool.map(check, [folder / "wheel", folder / "git"], sources))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""A data folder written by an earlier commit still opens, and predicts the same."""
+
+import json
+import shutil
+
+import pytest
+
+from engine.registry import ESTIMATORS
+from tests.services import make_service
+from tests.stored.make import ANSWERS, DATA, ROWS
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    assert DATA.exists(), "Run `python -m tests.stored.make`."
+    service = make_service(tmp_path_factory.mktemp("stored"), workers=0)
+    shutil.copytree(DATA, service.data_dir)
+    with service:
+        yield service
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_stored_model_answers_as_it_did(stored, estimator):
+    answers = json.loads(ANSWERS.read_text())
+    assert estimator in answers, "Run `python -m tests.stored.make`."
+    reply = stored.predict(f"{estimator}@kept", rows=ROWS)
+    for now, then in zip(reply["effects"], answers[estimator]["effects"], strict=True):
+        for field, values in then.items():
+            assert now[field] == pytest.approx(values, rel=1e-6)
+    assert stored.model(estimator)["spec"]["estimator"]["type"] == estimator
+
+
+def test_the_stored_dataset_is_still_there(stored):
+    assert stored.call("GET", "/v1/datasets/coupons")["rows"] == 400
