@@ -82,8 +82,12 @@ async def answer(
     options_type: type[Options],
     reply: Callable[[Batch, Options], Response],
     decode: Callable[[bytes, Settings], tuple[Data, dict[str, Any]]] | None = None,
+    extra_cost: Callable[[Options], float] | None = None,
 ) -> Response:
-    """Read the request's rows and options, encode the model's features, and call `reply`."""
+    """Read the request's rows and options, encode the model's features, and call `reply`.
+
+    `extra_cost` gives the microseconds a row that `reply` spends beyond predicting.
+    """
     service = service_of(request)
     settings = service.settings
 
@@ -96,8 +100,12 @@ async def answer(
         except ValidationError as error:
             raise RequestValidationError(error.errors()) from None
 
+    def is_heavy(options: Options, rows: int) -> bool:
+        row_cost = model.row_cost + (extra_cost(options) if extra_cost else 0)
+        return rows * row_cost > INLINE_MICROSECONDS
+
     def finish(data: Data, options: Options, rows: int) -> Response:
-        threads = settings.threads if rows * model.row_cost > INLINE_MICROSECONDS else 1
+        threads = settings.threads if is_heavy(options, rows) else 1
         response = reply(Batch(data, *_encode(model, data), threads), options)
         metrics.ROWS.inc(rows)
         return response
@@ -111,7 +119,7 @@ async def answer(
         with service.batches:
             return await service.compute(lambda: finish(*read(body)))
     data, options, rows = read(body)
-    if rows * model.row_cost <= INLINE_MICROSECONDS:
+    if not is_heavy(options, rows):
         return finish(data, options, rows)
     with service.batches:
         return await service.compute(finish, data, options, rows)

@@ -18,7 +18,7 @@ METHODS = ("GET", "POST", "PUT", "DELETE")
 
 
 def error_reply(request: Request, error: Exception) -> Response:
-    headers = {}
+    headers: dict[str, str] = {}
     if isinstance(error, RequestValidationError):
         reason = _invalid(error.errors())
     elif isinstance(error, HTTPException):

@@ -24,7 +24,7 @@ REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 class Gate:
     def __init__(self, app: ASGIApp, service: Service, routes: Sequence[BaseRoute]) -> None:
         self._app = app
-        self._direct = [r for r in routes if isinstance(r, DirectRoute) and "POST" in r.methods]
+        self._direct = [r for r in routes if isinstance(r, DirectRoute) and r.methods == {"POST"}]
         self._service = service
         self._access = Access(service.settings.keys)
         self._open = Slots(service.settings.max_open_requests, "CATE_MAX_OPEN_REQUESTS")

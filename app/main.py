@@ -46,6 +46,8 @@ from worker.sweep import Sweep
 
 log = logging.getLogger("cate")
 
+SLOW_SECONDS = 5
+
 # In the order of Swagger UI's examples, each of which may need those before it.
 ROUTERS = [
     datasets.router,
@@ -113,8 +115,11 @@ async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
 
 
 def _warm_up(service: Service) -> None:
+    slow = threading.Timer(SLOW_SECONDS, log.info, ["Compiling kernels, on this first start only"])
+    slow.start()
     for warm_up in WARM_UPS:
         warm_up()
+    slow.cancel()
     # What exists now stays for good, and a large request makes many objects but no cycles. So
     # the collector need not look at the first at all, nor often at the second.
     gc.freeze()

@@ -82,6 +82,7 @@ def read_request(
     for tensor in request.inputs:
         check_rows(tensor.shape[0], settings)
         size = tensor.parameters.binary_data_size if tensor.parameters else None
+        values: Array | list[Any]
         if size is None:
             values = _listed(tensor)
         else:

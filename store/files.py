@@ -62,7 +62,7 @@ class Files:
                 os.makedirs(target, exist_ok=True)
                 shutil.move(path, f"{target}/{path.name}")
             if stored := list(Path(target).glob("*")):
-                for written in (*stored, target, self._root):
+                for written in (*stored, Path(target), Path(self._root)):
                     _flush(written)
             return sum(path.stat().st_size for path in stored)
 
@@ -140,7 +140,7 @@ def _guarded(name: str = "") -> Iterator[None]:
         ) from error
 
 
-def _flush(path: str | Path) -> None:
+def _flush(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)
