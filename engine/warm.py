@@ -1,6 +1,7 @@
 """Importing every estimator and compiling or loading its kernels, before the first fit."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from engine.estimators.options import CausalForest, OrthogonalForest
 from engine.fit import estimator
@@ -16,6 +17,8 @@ from engine.sample import Sample
 def warm_up() -> None:
     """It runs no LightGBM, polars or thread, so a fork may follow."""
     export(None, 0, 1.0, 0.0)
+    with threadpool_limits(1):  # its first use searches the loaded libraries
+        pass
     values = np.random.default_rng(0).normal(size=(3, 64))
     sample = Sample(
         covariates=values[0, :, None],

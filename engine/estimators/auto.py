@@ -83,10 +83,10 @@ def _on_signal(task: Task, run: Run) -> dict[str, Tuned]:
     additive = smooth.tune(task, run)
     # Flexible learners do far better without the features that are noise. Each fold picks its own.
     focused = replace(task, focus=[_focus(relevance) for relevance in additive.relevance])
-    leaves = 6 if len(task.used) < 20_000 else 16
+    leaves = 4 if len(task.used) < 20_000 else 16
     return candidates | {
         "smooth": boosting.tune(Boosting(), task, run, additive),
-        "random_boosting": learn(Boosting(leaves=leaves, random_splits=True), focused, run),
+        "boosting": learn(Boosting(leaves=leaves, learning_rate=0.2), focused, run),
         "network": learn(NeuralNetwork(units=8, penalty=5), focused, run),
     }
 

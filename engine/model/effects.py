@@ -87,8 +87,8 @@ class PerEffect:
 class Allowance:
     """Room for smoothing bias: see `engine.inference.bias`.
 
-    Each effect has a predictor of the features and its own estimate. The first output is the
-    likely distance to the true effect, and the others' squares add up to that distance's variance.
+    Each effect has a predictor. Its first output is the likely distance to the true effect, and
+    the others' squares add up to that distance's variance.
     """
 
     parts: tuple[Predictor, ...]
@@ -97,11 +97,11 @@ class Allowance:
     def cost(self) -> float:
         return sum(each.cost for each in self.parts)
 
-    def __call__(self, inputs: Inputs, estimate: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, inputs: Inputs) -> tuple[Floats, Floats]:
         """(rows, effects) distances and their variances."""
-        shift, variance = np.empty(estimate.shape), np.empty(estimate.shape)
+        shift, variance = np.empty((2, inputs.rows, len(self.parts)))
         for effect, predictor in enumerate(self.parts):
-            found = predictor(inputs.with_value(estimate[:, effect]))
+            found = predictor(inputs)
             shift[:, effect] = found[:, 0]
             found[:, 0] = 0
             variance[:, effect] = _spread(found, 1, True)[:, 0]
@@ -109,7 +109,7 @@ class Allowance:
 
     def check(self, widths: Widths) -> None:
         for each in self.parts:
-            each.check(Widths(widths.values + 1, widths.bins))
+            each.check(widths)
             require(each.outputs > 0, "an empty allowance")
 
 

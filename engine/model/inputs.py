@@ -44,11 +44,6 @@ class Inputs:
     def take(self, rows: Ints | slice) -> "Inputs":
         return Inputs(self.values[rows], self.bins[rows], self.labels, self.source)
 
-    def with_value(self, column: Floats) -> "Inputs":
-        """With one more number on the right, for a basis: it gets no bins."""
-        values = np.concatenate([self.values, column[:, None]], axis=1)
-        return Inputs(values, self.bins, np.concatenate([self.labels, [0]]), self.source)
-
     def extended(self, indicators: Floats) -> "Inputs":
         """With 0/1 columns added on the right."""
         added = np.broadcast_to(indicators, (self.rows, indicators.shape[-1]))

@@ -113,7 +113,7 @@ class Model:
             return np.ascontiguousarray(estimate.T[None]).clip(low, high)
         shift = np.zeros(estimate.shape)
         if self.allowance:
-            shift, unresolved = self.allowance(inputs, estimate)
+            shift, unresolved = self.allowance(inputs)
             variance += unresolved
         critical = critical_value(level, self.degrees_of_freedom or np.inf)
         return bound(estimate, variance, shift, critical, float(low), float(high))

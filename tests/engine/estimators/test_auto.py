@@ -22,7 +22,7 @@ def test_auto_is_the_default():
 @pytest.mark.parametrize(
     ("design", "winners", "most_error"),
     [
-        (designs.nie_wager_c, ("constant", "smooth", "s_learner", "random_boosting"), 0.1),
+        (designs.nie_wager_c, ("constant", "smooth", "s_learner", "boosting"), 0.1),
         (designs.nie_wager_d, ("network", "t_learner"), 0.3),
         (designs.waves, ("smooth", "t_learner"), 0.2),
     ],
