@@ -11,16 +11,17 @@ from engine.errors import notice
 from engine.estimators.estimate import Estimate, variance_weighted
 from engine.estimators.options import OrthogonalForest
 from engine.forest.bags import bag_shape
-from engine.inference.scores import constant_effect
 from engine.model.effects import Effects
 from engine.nuisance import Nuisances
 from engine.orthogonal.forests import Forests
 from engine.orthogonal.halves import halve
+from engine.orthogonal.held_out import held_out
 from engine.orthogonal.leaf import choose_leaf
 from engine.orthogonal.predict import (
     ForestPair,
     LinearEffects,
     QueriedOrthogonalForest,
+    Reader,
     StoredOrthogonalForest,
 )
 from engine.orthogonal.problem import pose, threshold_equation
@@ -44,16 +45,21 @@ def fit(
     local = run.stage("fitting local lassos", 0.8, 0.95)
     fits = forests.local_fits(grown, local)
     linear, anchors = forests.residualise(grown, fits, _ANCHORS, local)
-    last = run.stage("predicting out of bag", 0.95, 1)
-    unseen = forests.out_of_bag(forests.bags(grown, linear), np.arange(sample.rows), last)
-    # A row that the bags cannot judge gets the overall effect.
-    unseen = np.where(np.isfinite(unseen), unseen, constant_effect(nuisances))
 
-    (equation, scale), levels, effects = forests.means, options.quantiles or [], None
-    reader: LinearEffects | Quantiles = LinearEffects(equation.layout, scale)
-    if problem.grid is not None:
+    last, effects = run.stage("predicting out of bag", 0.95, 1), None
+    equation, scale = forests.means
+    reader: Reader = LinearEffects(equation.layout, scale)
+    values = forests.values(equation, linear)
+    bags = grown.filled(values)
+    judged = unseen = held_out(bags, reader, nuisances.features, values, last)
+    if options.quantiles and problem.grid is not None:
+        levels = options.quantiles
         equation, reader = threshold_equation(problem), Quantiles(problem.grid, np.array(levels))
         effects = [{"treatment": arm, "quantile": q} for arm in sample.effect_names for q in levels]
+        values = forests.values(equation, linear)
+        bags = grown.filled(values)
+        judged = held_out(bags, reader, nuisances.features, values, last.silent())
+
     pair, warnings = ForestPair(grown.trees, count, reader), variance_weighted(nuisances)
     details = {"trees": count * size, "bags": count, "min_leaf": leaf}
     predictor: Effects
@@ -63,8 +69,15 @@ def fit(
         message = 'With local: "query" the model holds its training rows, and so does an export.'
         warnings.append(notice("holds_training_rows", message))
     else:
-        predictor = StoredOrthogonalForest(pair, grown.leaf_means(forests.values(equation, linear)))
+        predictor = StoredOrthogonalForest(pair, np.concatenate([bag.moments for bag in bags]))
         details["anchors"], max_rows = anchors, None
     return Estimate(
-        predictor, unseen, "little_bags", details, warnings, effects=effects, max_rows=max_rows
+        predictor,
+        unseen[0],
+        "little_bags",
+        details,
+        warnings,
+        effects=effects,
+        max_rows=max_rows,
+        judged=judged,
     )

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.arrays import Array, Floats, Ints
+from engine.arrays import Array, Floats
 from engine.estimators.options import OrthogonalForest
-from engine.forest.bags import Bag, growth, out_of_bag
-from engine.forest.moments import Moments
+from engine.forest.bags import growth
 from engine.model.inputs import Inputs
 from engine.orthogonal.anchors import at_anchors, choose_bars, with_bars
 from engine.orthogonal.equations import ARMS, Equation, moment_values
@@ -94,14 +93,3 @@ class Forests:
 
     def values(self, equation: Equation, linear: Array) -> Array:
         return moment_values(equation, self.problem.observed, linear, self.nursery.fits.weight)
-
-    def bags(self, grown: Grown, linear: Array) -> list[Bag]:
-        """The bags, with leaves that hold the moments of the mean effects."""
-        means = grown.leaf_means(self.values(self.means[0], linear))
-        each = np.split(means, np.cumsum([trees.leaves for trees in grown.bags[:-1]]))
-        return [Bag(*parts) for parts in zip(grown.bags, each, grown.inside, strict=True)]
-
-    def out_of_bag(self, bags: list[Bag], rows: Ints, run: Run) -> Floats:
-        equation, scale = self.means
-        moments = Moments(bags[0].moments, equation.layout, scale)
-        return out_of_bag(bags, self.features, moments, rows, run)

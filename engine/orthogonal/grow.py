@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array, Bins, Floats, Ints
+from engine.forest.bags import Bag
 from engine.forest.grow import Growth, grower
 from engine.forest.moments import solve, workspace
 from engine.forest.split import Search, best_split
@@ -28,11 +29,14 @@ class Grown:
     trees: Trees
     members: Members
     bags: list[Trees]
-    inside: list[Bins]  # per bag, packed bits: the rows of its half-sample
+    inside: list[Bins]  # per bag, packed bits: the rows that it may not judge
 
-    def leaf_means(self, values: Array) -> Array:
+    def filled(self, values: Array) -> list[Bag]:
+        """The bags, with leaves that hold their honest rows' mean `values`."""
         leaves, rows = (np.arange(n, dtype=np.uint32) for n in (self.trees.leaves, len(values)))
-        return self.members.means(leaves, rows, values)
+        means = self.members.means(leaves, rows, values)
+        each = np.split(means, np.cumsum([trees.leaves for trees in self.bags[:-1]]))
+        return [Bag(*parts) for parts in zip(self.bags, each, self.inside, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ class Nursery:
             for shaping, filling, seed in parts:
                 trees.append(self._tree(half, narrow[half], shaping, growth, seed))
                 leaves.append(self._fill(trees[-1], filling))
-            inside = np.zeros(len(self.bins), bool)
+            # The other half's rows sit out half of the bags too, so both forests judge them alike.
+            inside = random.random(len(self.bins)) < 0.5
+            inside[self.halves[half].side.rows] = False
             inside[own] = True
             return Trees.join(trees), leaves, np.packbits(inside)
 

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from engine.arrays import Array, Floats, Ints
+from engine.forest.bags import out_of_bag
+from engine.forest.moments import Moments
 from engine.forest.split import MAX_ROWS
 from engine.orthogonal.forests import Forests
 from engine.run import Run
@@ -12,59 +14,45 @@ from engine.run import Run
 _ANCHORS = 32
 _TUNING_ROWS = 50_000
 _LEAST_LEAF = 3
-_MOST_STEPS = 5
+# Of the rule of thumb. It grows with the rows, so the least of them bounds the model's size.
+_FACTORS = (1, 0.25, 0.5, 2, 4, 8, 24)
 
 
 def choose_leaf(forests: Forests, run: Run) -> int:
-    """From a rule of thumb, halve or double the leaves while the out-of-bag loss falls.
+    """The size with the least out-of-bag loss, around a rule of thumb.
 
-    Quantiles keep the rule of thumb. A loss would favour leaves that mix unlike rows, and for a
-    quantile that is a bias which no interval shows.
+    Quantiles keep the rule of thumb: their pilots would cost several times the fit.
     """
     high, count = forests.nursery.high, forests.features.rows
     shaping = min(count * forests.options.subsample / 4, MAX_ROWS)
     rarest = shaping * min(high.mean(axis=0).min(), 1 - high.mean(axis=0).max())
     first = max(1, min(round(0.6 * math.sqrt(rarest)), int(rarest // 3)))
-    if forests.options.quantiles or not len(forests.features.source):
+    sizes = [round(first * factor) for factor in _FACTORS]
+    sizes = [size for size in sizes if _LEAST_LEAF <= size <= rarest / 3]
+    if len(sizes) < 2 or forests.options.quantiles or not len(forests.features.source):
         return first
-    # The floor grows with the rows, which bounds the model's size.
-    least, most = max(_LEAST_LEAF, first // 4), max(first, rarest / 3)
-    pilots = _Pilots(forests, first, run)
-    best = first
-    for factor in (0.5, 2.0):
-        for _ in range(_MOST_STEPS):
-            size = round(best * factor)
-            if not (least <= size <= most and pilots.loss(size) < pilots.loss(best)):
-                break
-            best = size
-        if best != first:
-            break
-    return best
+    losses = np.array(_pilot_losses(forests, sizes, run))[np.argsort(sizes)]
+    # The losses are noisy, and the true ones change slowly, so neighbours have a say.
+    smoothed = np.convolve(np.pad(losses, 1, "edge"), [1, 3, 1], "valid")
+    return sorted(sizes)[smoothed.argmin()]
 
 
-class _Pilots:
-    """Small forests of several leaf sizes, judged on the first one's residuals."""
-
-    def __init__(self, forests: Forests, first: int, run: Run) -> None:
-        self.forests, self.run, self.losses = forests, run, dict[int, float]()
-        count = forests.features.rows
-        self.rows = np.arange(0, count, count // _TUNING_ROWS + 1)
-        self.shape = (32 if count < 20_000 else 16, 1)
-        self.values: Array | None = None
-        self.loss(first)
-
-    def loss(self, size: int) -> float:
-        if size not in self.losses:
-            forests, run, (equation, scale) = self.forests, self.run.silent(), self.forests.means
-            grown = forests.grow(size, self.shape, run)
-            linear = forests.residualise(grown, forests.local_fits(grown, run), _ANCHORS, run)[0]
-            if self.values is None:
-                self.values = forests.values(equation, linear)[self.rows]
-            bags = forests.bags(grown, linear)
-            one, other = (forests.out_of_bag(bags[k::2], self.rows, run) / scale for k in (0, 1))
-            self.losses[size] = _loss(self.values, equation.layout, one, other)
-            self.run.report(len(self.losses) / (_MOST_STEPS + 2))
-        return self.losses[size]
+def _pilot_losses(forests: Forests, sizes: list[int], run: Run) -> list[float]:
+    """Of small forests with their own local fits, all judged on the first one's residuals."""
+    (equation, scale), inputs, quiet = forests.means, forests.features, run.silent()
+    rows = np.arange(0, inputs.rows, inputs.rows // _TUNING_ROWS + 1)
+    losses: list[float] = []
+    for size in sizes:
+        grown = forests.grow(size, (32 if inputs.rows < 20_000 else 16, 1), quiet)
+        linear = forests.residualise(grown, forests.local_fits(grown, quiet), _ANCHORS, quiet)[0]
+        moments = Moments(forests.values(equation, linear), equation.layout, np.ones(len(scale)))
+        if not losses:
+            judge = moments.values[rows]
+        bags = grown.filled(moments.values)
+        one, other = (out_of_bag(bags[k::2], inputs, moments, rows, quiet) for k in (0, 1))
+        losses.append(_loss(judge, equation.layout, one, other))
+        run.report(len(losses) / len(sizes))
+    return losses
 
 
 def _loss(values: Array, layout: Ints, one: Floats, other: Floats) -> float:

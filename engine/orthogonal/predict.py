@@ -48,13 +48,20 @@ class LinearEffects:
         expect_within(np.append(self.layout[:, -1], self.weight_column), 0, columns)
 
 
+Reader = LinearEffects | Quantiles
+
+
+def block_rows(reader: Reader, columns: int, most: int) -> int:
+    return max(1, min(most, _INFLUENCES // (reader.effects * columns)))
+
+
 @part
 class ForestPair:
     """The first half's trees and then the second's, each in `bags` equal little bags."""
 
     trees: Trees
     bags: int
-    reader: LinearEffects | Quantiles
+    reader: Reader
 
     def pool(self, found: Array, moments: Array, variance: bool) -> tuple[Floats, Floats]:
         """Solve the mean of both forests' moments in the (trees, rows) leaves."""
@@ -69,7 +76,7 @@ class ForestPair:
 
     def check(self, widths: Widths, columns: int) -> None:
         require(isinstance(self.trees, Trees), "trees are missing")
-        require(isinstance(self.reader, LinearEffects | Quantiles), "the equation is missing")
+        require(isinstance(self.reader, Reader), "the equation is missing")
         self.trees.check(widths)
         self.reader.check(columns)
         count = len(self.trees.roots)
@@ -93,7 +100,7 @@ class StoredOrthogonalForest:
         return len(self.pair.trees.roots) * (0.02 + 0.001 * self.effects * self.moments.shape[1])
 
     def estimate(self, inputs: Inputs, variance: bool) -> tuple[Floats, Floats]:
-        step = max(1, min(_BLOCK, _INFLUENCES // (self.effects * self.moments.shape[1])))
+        step = block_rows(self.pair.reader, self.moments.shape[1], _BLOCK)
         effects, spread = np.empty((2, inputs.rows, self.effects))
         for start in range(0, inputs.rows, step):
             block = slice(start, start + step)

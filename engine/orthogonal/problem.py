@@ -14,7 +14,7 @@ from engine.learners.basis import additive_terms
 from engine.learners.task import BLOCK
 from engine.model.inputs import Inputs
 from engine.orthogonal.equations import ARMS, INSTRUMENT, SLOPES, THRESHOLDS, Equation
-from engine.orthogonal.quantiles import THRESHOLD_COUNT, thresholds
+from engine.orthogonal.quantiles import THRESHOLD_COUNT, at_most, thresholds
 from engine.sample import Sample, is_binary
 
 if TYPE_CHECKING:
@@ -56,9 +56,11 @@ def pose(nuisances: "Nuisances", quantiles: list[float] | None) -> Problem:
         targets += [(outcome[0] + own, *outcome[1:]) for own in only]
         if quantiles:
             grid = _grid(sample, quantiles)
-            for step in grid.T[1:-1]:
-                below = zip(step, only, strict=True)
-                targets += [((sample.outcome <= at) + own, True, 1.0) for at, own in below]
+            targets += [
+                (at_most(sample.outcome, points, point) + own, True, 1.0)
+                for point in range(1, THRESHOLD_COUNT + 1)
+                for points, own in zip(grid, only, strict=True)
+            ]
         least = floors(nuisances.indicators, sample.weight) * (stated is None)
     else:
         kind, known, least = SLOPES, {}, np.empty(0)

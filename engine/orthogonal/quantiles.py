@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from engine.arrays import Floats
+from engine.arrays import Bools, Floats
 from engine.kernel import kernel
 from engine.model.parts import expect, part, require
 
@@ -20,10 +20,16 @@ def thresholds(outcome: Floats) -> Floats:
     """
     reach = -ndtri(np.clip(2 / len(outcome), 0.001, 0.1))
     levels = np.r_[0, ndtr(np.linspace(-reach, reach, THRESHOLD_COUNT)), 1]
-    grid = np.quantile(outcome, levels, method="inverted_cdf")
-    # A repeated value gets a threshold just below it too, so that its jump is not smeared.
-    opens_run = np.r_[True, np.diff(grid) > 0] & np.r_[np.diff(grid) == 0, False]
-    return np.where(opens_run, np.nextafter(grid, -np.inf), grid)
+    return np.quantile(outcome, levels, method="inverted_cdf")
+
+
+def at_most(outcome: Floats, grid: Floats, point: int) -> Bools:
+    """The indicator whose mean is the distribution function at an inner point of the grid.
+
+    The first of several equal points leaves their value out, so that its jump is not smeared.
+    """
+    opens_run = grid[point - 1] < grid[point] == grid[point + 1]
+    return outcome < grid[point] if opens_run else outcome <= grid[point]
 
 
 @part
