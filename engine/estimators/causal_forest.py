@@ -4,8 +4,9 @@
 form, with each row weighted by how often it shares a leaf with x.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,38 +17,65 @@ from engine.forest.bags import Bag, Grow, assemble, bag_shape, grow_bags, growth
 from engine.forest.grow import grow_by_influence
 from engine.forest.moments import Moments, mean_moments, slope_moments
 from engine.inference.scores import (
+    Signal,
     constant_effect,
     effect_scores,
     has_arm_scores,
     needs_scores,
     residual_signal,
 )
+from engine.learners import smooth
 from engine.nuisance import Nuisances
 from engine.run import Run
 
-_TREES = 400
+_TREES = 250
 # A leaf's Gram matrix grows with the square of the arms, and its scores only with their number.
 _MOST_JOINT_ARMS = 6
 # Tuned leaves grow with the rows past this ratio, which bounds the model's size.
 _ROWS_PER_MIN_LEAF = 10_000
+_FEW_FEATURES = 4
+_LIKELY = 0.95
 _TUNING_ROWS = 100_000
-_OUT_OF_BAG_TREES = 400
+_OUT_OF_BAG_TREES = 250
 
 
 def fit(nuisances: Nuisances, options: CausalForest, replicates: int | None, run: Run) -> Estimate:
-    forest = Forest(nuisances)
-    min_leaf = options.min_leaf or forest.tune_leaf(run.stage("choosing the leaf size", 0, 0.2))
+    forest, min_leaf = Forest(nuisances), options.min_leaf
+    if min_leaf is None:
+        forest, min_leaf = _tune(forest, run.stage("choosing the leaf size", 0, 0.2))
     count, size = bag_shape(options.trees or _TREES, replicates)
     bags = forest.bags(min_leaf, (count, size), run.stage("growing trees", 0.2, 0.9))
     rows = np.arange(nuisances.sample.rows)
     some = bags[: max(20, _OUT_OF_BAG_TREES // size)]
+    details: dict[str, Any] = {"trees": count * size, "bags": count, "min_leaf": min_leaf}
+    if forest.focus is not None and nuisances.schema:
+        details["split_on"] = [nuisances.schema.names[column] for column in forest.focus]
     return Estimate(
         assemble(bags, forest.moments),
         forest.out_of_bag(some, rows, run.stage("predicting out of bag", 0.9, 1)),
         "little_bags",
-        {"trees": count * size, "bags": count, "min_leaf": min_leaf},
+        details,
         variance_weighted(nuisances),
     )
+
+
+def _tune(forest: "Forest", run: Run) -> tuple["Forest", int]:
+    """The leaf size with the least out-of-bag loss, on all features or on those that matter.
+
+    Deep in a tree most splits fall on noise, which leaves the leaves wide along the features that
+    do matter. Leaving the noise out often halves the error, and the out-of-bag loss says when.
+    """
+    nuisances = forest.nuisances
+    signal, forests = residual_signal(nuisances), [forest]
+    if nuisances.sample.feature_count > _FEW_FEATURES:
+        tasks = map(nuisances.effect_task, signal.target.T, signal.weight.T)
+        relevance = np.max([smooth.posterior(t, run.silent()).relevance for t in tasks], axis=0)
+        focus = np.flatnonzero(relevance > _LIKELY)
+        if 0 < len(focus) <= len(relevance) / 2:
+            forests.append(replace(forest, focus=focus))
+    trials = [(*each.tune_leaf(signal, run), each) for each in forests]
+    min_leaf, _, best = min(trials, key=lambda trial: trial[1])
+    return best, min_leaf
 
 
 @dataclass
@@ -55,6 +83,7 @@ class Forest:
     """A sample's moments, and the forests that can be grown on them."""
 
     nuisances: Nuisances
+    focus: Ints | None = None  # the features to split on, if not all
 
     @cached_property
     def moments(self) -> Moments:
@@ -75,7 +104,7 @@ class Forest:
 
     def grower(self, min_leaf: int) -> Grow:
         inputs, (values, layout, _), high = self.nuisances.features, self.moments, self.high
-        limits = growth(inputs, min_leaf)
+        limits = growth(inputs, min_leaf, focus=self.focus)
 
         def grow(rows: Array, seed: int) -> tuple[Ints, Bins]:
             # Copied together, a tree's rows stay in the processor's cache.
@@ -94,13 +123,13 @@ class Forest:
         found = out_of_bag(bags, self.nuisances.features, self.moments, rows, run)
         return np.where(np.isfinite(found), found, constant_effect(self.nuisances))
 
-    def tune_leaf(self, run: Run) -> int:
-        """Shrink the leaves while the out-of-bag loss falls.
+    def tune_leaf(self, signal: Signal, run: Run) -> tuple[int, float]:
+        """Shrink the leaves while the out-of-bag loss falls. Gives the best size and its loss.
 
         A pilot's few trees add noise that would favour large leaves. The product of the errors of
         two independent pilots leaves it out, and estimates the loss of a forest without end.
         """
-        sample, signal = self.nuisances.sample, residual_signal(self.nuisances)
+        sample = self.nuisances.sample
         rows = np.arange(0, sample.rows, sample.rows // _TUNING_ROWS + 1)
         target, weight = signal.target[rows], signal.weight[rows]
         rarest = int(min(self.high.sum(axis=0).min(), (1 - self.high).sum(axis=0).min()))
@@ -109,7 +138,7 @@ class Forest:
         while 2.5 * sizes[-1] * 24 <= rarest and len(sizes) < 5:
             sizes.append(round(2.5 * sizes[-1]))
         if len(sizes) == 1:
-            return max(1, min(sizes[0], rarest // 12))
+            return max(1, min(sizes[0], rarest // 12)), 0.0
         count = 48 if sample.rows < 20_000 else 24 if sample.rows < 250_000 else 16
         losses: dict[int, float] = {}
         for size in reversed(sizes):
@@ -119,4 +148,4 @@ class Forest:
             run.report(len(losses) / len(sizes))
             if min(losses, key=losses.__getitem__) > 3 * size:
                 break
-        return min(losses, key=losses.__getitem__)
+        return min(losses.items(), key=lambda trial: trial[1])

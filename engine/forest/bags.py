@@ -21,14 +21,18 @@ Grow = Callable[[Array, int], tuple[Ints, Bins]]
 _BLOCK = 16_384
 
 
-def growth(inputs: Inputs, min_leaf: int, max_depth: int = 100) -> Growth:
-    columns = len(inputs.source)
-    if columns > MAX_COLUMNS:
+def growth(
+    inputs: Inputs, min_leaf: int, max_depth: int = 100, focus: Ints | None = None
+) -> Growth:
+    """`focus` lists the features that may be split on, if not all."""
+    if len(inputs.source) > MAX_COLUMNS:
         raise InputError(
             "too_many_features", f"A forest takes {MAX_COLUMNS // 2} features at most."
         )
-    tried = min(columns, math.ceil(math.sqrt(columns)) + 20)
-    return Growth(inputs.label_bins, tried, min_leaf, max_depth if columns else 0)
+    allowed = np.isin(inputs.source, inputs.source if focus is None else focus)
+    columns = np.flatnonzero(allowed).astype(np.uint32)
+    tried = min(len(columns), math.ceil(math.sqrt(len(columns))) + 20)
+    return Growth(inputs.label_bins, columns, tried, min_leaf, max_depth if tried else 0)
 
 
 def bag_shape(trees: int, bags: int | None) -> tuple[int, int]:

@@ -15,7 +15,8 @@ from engine.model.trees import MAX_NODES, find_leaves, pack
 
 class Growth(NamedTuple):
     is_label: Bools  # per column of bins
-    tried: int  # columns drawn at each node
+    columns: Array  # uint32: those that may be split on
+    tried: int  # how many of them are drawn at each node
     min_leaf: int
     max_depth: int
 
@@ -31,7 +32,7 @@ def grower(choose: Callable[[Any, Search, Bins, Array], int]) -> Callable[..., A
     def grow(rule: Any, bins: Bins, rows: Array, growth: Growth, seed: int) -> tuple[Ints, Bins]:
         """The nodes and sets of a tree on these uint32 rows, which it reorders."""
         np.random.seed(seed)  # noqa: NPY002 (numba keeps this state per thread)
-        search = new_search(growth.is_label, growth.tried, growth.min_leaf)
+        search = new_search(growth.is_label, growth.columns, growth.tried, growth.min_leaf)
         room = min(MAX_NODES, len(rows) // growth.min_leaf + 3)
         nodes = np.empty(room, np.int64)
         sets = np.empty((room // 2 if growth.is_label.any() else 0, BINS // 8), np.uint8)

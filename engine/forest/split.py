@@ -15,8 +15,8 @@ from engine.model.inputs import BINS
 
 # The counts' width. A larger node chooses its split on evenly spaced rows.
 MAX_ROWS = 0xFFFF
-# With more columns than this, they are compared on merged bins. The winner's threshold is then
-# found among all its bins, unless the node has too few rows for that to matter.
+# With more columns than this, they are compared on merged bins, fewer in a small node. The winner's
+# threshold is then found among all its bins.
 _FEW_COLUMNS = 4
 _SMALL_NODE = 128
 # Slivers make trees deep for no gain; the cap still lets a rare group be split off.
@@ -40,10 +40,10 @@ class Search(NamedTuple):
 
 
 @kernel
-def new_search(is_label: Bools, tried: int, min_leaf: int) -> Search:
+def new_search(is_label: Bools, columns: Array, tried: int, min_leaf: int) -> Search:
     return Search(
         is_label,
-        np.arange(len(is_label)).astype(np.uint32),
+        columns.copy(),
         tried,
         min_leaf,
         np.empty(MAX_ROWS),
@@ -92,13 +92,12 @@ def best_split(search: Search, bins: Bins, rows: Array, to_beat: float) -> tuple
             cells[: size * len(numbers)], gains[: size * len(numbers)], size, count, limits
         )
         numbers = numbers[place // size : place // size + 1]
-        if shift and count >= _SMALL_NODE:
+        if shift:
             shift = 0
             continue
         if gains[place] / unit > to_beat:
             column, to_beat = np.int64(numbers[0]), gains[place] / unit
-            cut = (place % size + 1) << shift
-            right[:cut], right[cut:] = 0, 1
+            right[: place % size + 1], right[place % size + 1 :] = 0, 1
         break
     return column, to_beat
 

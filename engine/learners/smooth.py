@@ -75,10 +75,10 @@ class Structure:
         kinds = np.array([each.kind for each in self.components], np.int64)
         absent = np.array([_ABSENT[kind] for kind in range(len(_ABSENT))])
         absent[PAIRS] += max(self._considered - np.sum(kinds == PAIRS), 0)
-        scale = sums.spread[-1]
+        scale = np.sqrt(sums.covariance[-1, -1])
         problem = gibbs.Problem(
             whiten.T @ covariance @ whiten,
-            rotation.T @ sums.covariance[:-1, -1] / scale,
+            rotation.T @ sums.covariance[:-1, -1] / (scale or 1),
             sizes[keep],
             np.cumsum([0, *keep])[self._starts],
             kinds,

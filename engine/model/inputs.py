@@ -100,7 +100,7 @@ class Binning:
 
 
 def _edges(column: Floats) -> Floats:
-    """Midpoints between distinct values: all of them, or those nearest to evenly spaced ranks."""
+    """Midpoints between distinct values: all of them, or those nearest to spaced ranks."""
     if len(column) > _ROWS_FOR_EDGES:
         drawn = column[np.random.default_rng(0).integers(len(column), size=_ROWS_FOR_EDGES)]
         column = np.append(drawn, [np.fmin.reduce(column), np.fmax.reduce(column)])
@@ -109,7 +109,10 @@ def _edges(column: Floats) -> Floats:
     if len(middles) > _EDGES:
         # A value that fills several bins would waste them, so its count is capped.
         ranks = np.minimum(counts, counts.sum() // _EDGES).cumsum()
-        places = np.searchsorted(ranks, np.arange(1, _EDGES + 1) * ranks[-1] / (_EDGES + 1))
+        # Bins are narrower in the tails, where a smoother's error is largest.
+        even = np.arange(1, _EDGES + 1) / (_EDGES + 1)
+        shares = even - 0.75 * np.sin(2 * np.pi * even) / (2 * np.pi)
+        places = np.searchsorted(ranks, shares * ranks[-1])
         middles = middles[np.unique(places.clip(max=len(middles) - 1))]
     # Repeats spread a few values over the byte, so that they stay apart when bins are merged.
     spread = np.repeat(middles, _EDGES // max(1, len(middles)))
