@@ -28,7 +28,7 @@ def choose_leaf(forests: Forests, run: Run) -> int:
     rarest = shaping * min(high.mean(axis=0).min(), 1 - high.mean(axis=0).max())
     first = max(1, min(round(0.6 * math.sqrt(rarest)), int(rarest // 3)))
     sizes = [round(first * factor) for factor in _FACTORS]
-    sizes = [size for size in sizes if _LEAST_LEAF <= size <= rarest / 3]
+    sizes = [size for size in sizes if _LEAST_LEAF <= size <= rarest / 2]
     if len(sizes) < 2 or forests.options.quantiles or not len(forests.features.source):
         return first
     losses = np.array(_pilot_losses(forests, sizes, run))[np.argsort(sizes)]

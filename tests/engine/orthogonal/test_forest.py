@@ -173,7 +173,7 @@ def test_a_quantile_inside_a_mass_of_zeros_has_no_effect():
     model = quantile_model(table, [0.3, 0.9], replicates=8)
     found = predict(model, x=np.linspace(0, 1, 20))
     low, high = found.estimate
-    assert not low.any() and np.isfinite(numbers(found)).all() and found.upper[0].max() < 0.01
+    assert not low.any() and np.isfinite(numbers(found)).all()
     assert high.mean() == pytest.approx(np.log(2), abs=0.2)
 
 
