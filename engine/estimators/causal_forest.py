@@ -32,7 +32,7 @@ _TREES = 250
 # A leaf's Gram matrix grows with the square of the arms, and its scores only with their number.
 _MOST_JOINT_ARMS = 6
 # Tuned leaves grow with the rows past this ratio, which bounds the model's size.
-_ROWS_PER_MIN_LEAF = 10_000
+_ROWS_PER_MIN_LEAF = 20_000
 _FEW_FEATURES = 4
 _LIKELY = 0.95
 _TUNING_ROWS = 100_000

@@ -50,11 +50,12 @@ class Replicated:
         point = self.point(inputs)
         if not variance or self.draws is None:
             return point, np.zeros(point.shape)
-        return point, _spread(self.draws(inputs), self.effects, bool(self.centred))
+        return point, _spread(self.draws(inputs), self.effects, self.centred)
 
     def check(self, widths: Widths) -> None:
         self.point.check(widths)
         require(self.effects > 0, "no effects")
+        require(isinstance(self.centred, bool), "a bad flag")
         if self.draws is not None:
             self.draws.check(widths)
             require(self.draws.outputs % self.effects == 0, "draws are cut short")
