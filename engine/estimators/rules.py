@@ -29,6 +29,8 @@ def describe_rule(path: list[Turn], binning: Binning, features: list[Feature]) -
         places = np.flatnonzero(inner & (np.r_[-math.inf, edges[:-2]] < edges[:-1]))
         low = edges[places[0] - 1] if len(places) and places[0] else -math.inf
         high = edges[places[-1]] if len(places) else -math.inf
+        if not feature.had_missing and feature.median is not None:
+            gaps = bool(low < feature.median <= high)  # The median stands in for a new null.
         found: dict[str, Any]
         if feature.labels is not None or feature.type == "boolean":
             codes = [code for code in (0, 1) if low < code <= high]

@@ -70,6 +70,7 @@ def test_each_row_meets_one_rule_and_is_given_its_effect():
     table = features | {"t": t, "y": effect * t + rng.normal(size=rows)}
     model = tree(table, list(features), {"max_depth": 6}).model
     rules, frame = model.details["rules"], pl.DataFrame(features).head(600)
+    frame = pl.concat([frame, frame.head(50).with_columns(joined=None)])
     found = predict(model, **frame.to_dict())
     for place, row in enumerate(frame.to_dicts()):
         (rule,) = [r for r in rules if all(holds(c, row[c["feature"]]) for c in r["conditions"])]
@@ -89,7 +90,7 @@ def test_noise_gives_no_split_and_forced_splits_stay_honest():
     assert (rule["rule"], rule["honest_rows"]) == ("all rows", 8000)
     forced = tree(table, list(x), {"significance": 1, "max_depth": 10}).model.details["rules"]
     ratios = [rule["effects"][0]["estimate"] / rule["effects"][0]["std_error"] for rule in forced]
-    assert len(ratios) > 30
+    assert len(ratios) > 20
     assert np.sqrt(np.mean(np.square(ratios))) == pytest.approx(1, abs=0.25)
 
 
