@@ -51,8 +51,9 @@ def complete(document: dict[str, Any], keyed: bool) -> dict[str, Any]:
             if isinstance(field.get("default"), dict):
                 del field["default"]
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    tags = dict.fromkeys(tag for tag in (*FIRST_TAGS, *used) if tag in used and tag != CLEAN_UP)
-    document["tags"] = [{"name": tag} for tag in (*tags, CLEAN_UP)]
+    tags = dict.fromkeys(tag for tag in (*FIRST_TAGS, *used) if tag in used)
+    ordered = sorted(tags, key=lambda tag: (tag.startswith(CLEAN_UP), tag == CLEAN_UP))
+    document["tags"] = [{"name": tag} for tag in ordered]
     return document
 
 

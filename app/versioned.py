@@ -10,7 +10,7 @@ from app.routing import CLEAN_UP
 from app.schemas import EXAMPLE, REF, Limit, Listing, Offset, Strict, VersionView, example, in_path
 from app.service import Kind, Shared
 from store.names import MAX_VERSION
-from store.versions import Version, Versions
+from store.versions import MODEL, Version, Versions
 
 EXAMPLE_ALIAS = "production"
 
@@ -48,6 +48,8 @@ def add_version_routes(
     alias_path = base + "/{name}/aliases/{alias}"
     in_ref, in_name = in_path(REF, example_name), in_path(f"The {one}'s name.", example_name)
     in_alias = in_path("Not all digits.", EXAMPLE_ALIAS)
+    # Swagger UI's examples must delete what pins a model before the model.
+    clean_up = CLEAN_UP if one == MODEL else f"{CLEAN_UP} {plural}"
 
     @router.get(base, name=f"list_{plural}", tags=[tags[0]], response_model=Listing[VersionView])
     def list_versions(
@@ -58,12 +60,6 @@ def add_version_routes(
         page, aliases = versions.list(limit, offset, name), versions.aliases()
         items = [_entry(version, aliases) for version in page.items]
         return {"items": items, "total": page.total, "limit": limit, "offset": offset}
-
-    @router.get(base + "/{ref}", name=f"get_{one}", tags=[tags[0]], response_model=view)
-    def get_version(service: Shared, ref: Annotated[str, in_ref]) -> Any:
-        """One version in full."""
-        versions = service.store.versions(one)
-        return describe(versions, versions.get(ref))
 
     @router.put(alias_path, name=f"set_{one}_alias", tags=[tags[1]])
     async def set_alias(
@@ -80,7 +76,7 @@ def add_version_routes(
         service.changed(name)
         return AliasView(name=name, alias=alias, version=target.version)
 
-    @router.delete(alias_path, name=f"delete_{one}_alias", tags=[CLEAN_UP], status_code=204)
+    @router.delete(alias_path, name=f"delete_{one}_alias", tags=[clean_up], status_code=204)
     async def delete_alias(
         service: Shared, name: Annotated[str, in_name], alias: Annotated[str, in_alias]
     ) -> None:
@@ -88,7 +84,13 @@ def add_version_routes(
         await run_in_threadpool(service.store.versions(one).delete_alias, name, alias)
         service.changed(name)
 
-    @router.delete(base + "/{ref}", name=f"delete_{one}", tags=[CLEAN_UP], status_code=204)
+    @router.get(base + "/{ref}", name=f"get_{one}", tags=[tags[0]], response_model=view)
+    def get_version(service: Shared, ref: Annotated[str, in_ref]) -> Any:
+        """One version in full."""
+        versions = service.store.versions(one)
+        return describe(versions, versions.get(ref))
+
+    @router.delete(base + "/{ref}", name=f"delete_{one}", tags=[clean_up], status_code=204)
     async def delete_version(
         service: Shared,
         ref: Annotated[str, in_path("`name@3`, or `name` with `all`.", f"{example_name}@1")],

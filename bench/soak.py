@@ -163,7 +163,7 @@ def main() -> None:
             environment=s3.environment,
             redis_url=redis.url,
             database_url=postgres.new_database(),
-            storage_url=s3.new_bucket(),
+            storage_url=s3.new_storage(),
             threads=1,
             model_cache_bytes=CACHE_BYTES,
         )

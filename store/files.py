@@ -92,7 +92,8 @@ class Files:
             if self._local:
                 return os.listdir(self._root)
             # By their files, since some object stores go on listing an emptied folder.
-            return list({Path(name).parent.name for name in self._system.find(self._root)})
+            parents = {Path(name).parent for name in self._system.find(self._root)}
+            return [parent.name for parent in parents if parent.parent == Path(self._root)]
 
     def age(self, folder: str) -> float:
         """Seconds since anything was last written to the folder."""
@@ -116,7 +117,8 @@ class Files:
 
     def _list(self, folder: str) -> list[dict[str, Any]]:
         with suppress(NotFound), _guarded():
-            return self._system.ls(f"{self._root}/{folder}", detail=True)
+            entries = self._system.ls(f"{self._root}/{folder}", detail=True)
+            return [entry for entry in entries if entry["type"] == "file"]
         return []
 
 

@@ -73,7 +73,7 @@ def cluster(tmp_path_factory, postgres, s3):
             environment=s3.environment,
             redis_url=redis.url,
             database_url=postgres.new_database(),
-            storage_url=s3.new_bucket(),
+            storage_url=s3.new_storage(),
         )
         # The worker starts beside the API, so that the two race to make the tables.
         worker = service.add_worker(CATE_DATA_DIR=str(folder / "worker"))

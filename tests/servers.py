@@ -162,11 +162,11 @@ class S3(Server):
 
     def answers(self):
         try:
-            return bool(self.client.list_buckets())
+            if not self.client.list_buckets()["Buckets"]:
+                self.client.create_bucket(Bucket="cate")
+            return bool(self.client.put_object(Bucket="cate", Key="probe", Body=b"written"))
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
 
-    def new_bucket(self):
-        name = f"cate-{uuid.uuid4().hex}"
-        self.client.create_bucket(Bucket=name)
-        return f"s3://{name}/files"
+    def new_storage(self):
+        return f"s3://cate/{uuid.uuid4().hex}"

@@ -28,7 +28,7 @@ def places(request, tmp_path, monkeypatch):
     places = {"data_dir": tmp_path, "database_url": None, "storage_url": None}
     if request.param == "many hosts":
         postgres, s3 = map(request.getfixturevalue, ("postgres", "s3"))
-        places |= {"database_url": postgres.new_database(), "storage_url": s3.new_bucket()}
+        places |= {"database_url": postgres.new_database(), "storage_url": s3.new_storage()}
         for name, value in s3.environment.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setitem(fsspec.config.conf, "s3", s3.options)

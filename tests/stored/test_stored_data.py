@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from engine.registry import ESTIMATORS
@@ -25,8 +26,11 @@ def test_a_stored_model_answers_as_it_did(stored, estimator):
     assert estimator in answers, "Run `python -m tests.stored.make`."
     reply = stored.predict(f"{estimator}@kept", rows=ROWS)
     for now, then in zip(reply["effects"], answers[estimator]["effects"], strict=True):
-        for field, values in then.items():
-            assert now[field] == pytest.approx(values, rel=1e-6)
+        assert now["treatment"] == then["treatment"]
+        for field in ("estimate", "std_error", "lower", "upper"):
+            np.testing.assert_allclose(
+                np.array(now[field], float), np.array(then[field], float), 1e-6
+            )
     assert stored.model(estimator)["spec"]["estimator"]["type"] == estimator
 
 
