@@ -46,7 +46,7 @@ def svg(draw: Callable[..., None], *data: Any) -> Markup:
         # Fixed margins: measuring the labels would double the time.
         axes = figure.add_axes((0.18, 0.19, 0.78, 0.77))
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         draw(axes, *data)
         text = io.StringIO()
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -56,8 +56,10 @@ def svg(draw: Callable[..., None], *data: Any) -> Markup:
 
 
 def _short(text: str, most: int = 40) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in text[: most + 1])
-    return text if len(text) <= most else text[: most - 1] + "…"
+    if len(text) > most:
+        # Long labels often differ only at one end.
+        text = f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _columns(entries: Sequence[Json], *keys: str) -> list[Floats]:

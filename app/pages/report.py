@@ -48,7 +48,7 @@ def draw(model: Model) -> list[tuple[str, list[Plot]]]:
         profiles = [entry for entry in own["profiles"] if entry["feature"] in telling]
         for entry in profiles[: max(1, MOST_PLOTS // len(effects) - 4)]:
             name, bins = entry["feature"], entry["bins"]
-            caption = "Blue: measured, with its 95% band. Orange: the model."
+            caption = "Blue: measured, with 95% bounds. Orange: the model's mean effect there."
             if not own["calibration"]:
                 bins = _modelled(model, effect, name, bins)
                 caption = "The model and its 95% band, with the other features at typical values."

@@ -43,6 +43,12 @@ def verdict(model: Model) -> Verdict:
                 _variation(model, average["treatment"], average["treatment"] in varying)
             )
         findings.append(" ".join(sentences))
+    findings += [
+        f"At quantile {entry['quantile']:g} of the outcome, the model puts the effect of "
+        f"“{entry['treatment']}” at {figure(entry['percentiles']['50'])} for a typical row."
+        for entry in model.diagnostics["distribution"]
+        if "quantile" in entry
+    ]
     works = any(entry["reliable"] and entry["lower"] * entry["upper"] > 0 for entry in averages)
     tone = "good" if works or varying else "plain"
     if not all(entry["reliable"] for entry in averages):
@@ -70,6 +76,8 @@ def _average(model: Model, entry: Json) -> str:
     elif model.bounds:
         scale, unit = 100.0, " percentage points"
     where, outcome = _POPULATIONS[entry["estimand"]], f"“{spec.outcome.column}”"
+    if unit == "%" and spec.outcome.scale:
+        outcome = f"the quantity behind {outcome}"
     if not entry["reliable"]:
         return f"{cause}: the data cannot support an estimate of its effect {where}."
     value, low, high = (entry[key] * scale for key in ("estimate", "lower", "upper"))

@@ -1,6 +1,6 @@
 """The routes that answer online with an action: an arm, or a price."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from app.schemas import EXAMPLE, REF, Notice, in_path
 from app.service import service_of
 from engine.arrays import Floats
 from engine.decisions.policy import Explore
-from engine.decisions.prices import best_prices, check_pricing
+from engine.decisions.prices import best_prices, check_pricing, search_cost
 from engine.decisions.pricing import Pricing
 from engine.evaluation.hashing import hash_keys
 from engine.evaluation.sampling import LEVEL, Level
@@ -158,4 +158,6 @@ async def find_prices(request: Request, ref: Annotated[str, in_path(REF, "demand
         }
         return json_reply(about | found)
 
-    return await answer(request, model, PricesRequest, reply)
+    return await answer(
+        request, model, PricesRequest, reply, extra_cost=partial(search_cost, model)
+    )

@@ -45,7 +45,8 @@ async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
     loaded = await service.loaded(MODELS, ref)
     version, model = loaded.version, loaded.value
     newest = await run_in_threadpool(service.store.versions(POLICY).list, 100)
-    policies = [policy for policy in newest.items if policy.pins == version.ref]
+    # The newest version of each policy that this model drives.
+    latest = {p.name: p for p in reversed(newest.items) if p.pins == version.ref}
     try:
         if (sections := _DRAWN.get(version.folder)) is None:
             with service.batches:
@@ -57,7 +58,7 @@ async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
             model=model,
             verdict=verdict(model),
             sections=sections,
-            policies=policies[:POLICIES_IN_REPORT],
+            policies=list(latest.values())[-POLICIES_IN_REPORT:],
         )
     except Exception as error:
         # An imported file's diagnostics are whatever its maker wrote.

@@ -64,7 +64,13 @@ def check_pricing(model: Model, pricing: Pricing) -> None:
             raise InputError("missing_field", f"Give `{field}`: {reason}.", field=field)
 
 
-def search_cost(model: Model, pricing: Pricing) -> int:
+def search_cost(model: Model, pricing: Pricing) -> float:
+    """Rough microseconds a row."""
+    check_pricing(model, pricing)
+    return 0.05 * _trials(model, pricing)
+
+
+def _trials(model: Model, pricing: Pricing) -> int:
     """How many sets of prices are tried for one row."""
     count = len(model.effects)
     tried = (count + 1) * 2**count
@@ -81,7 +87,7 @@ def best_prices(
 ) -> dict[str, Any]:
     """Arrays by row, under the names of the reply. With several prices, some go by treatment."""
     names, rows = _names(model), prediction.estimate.shape[1]
-    if rows * search_cost(model, pricing) > MAX_TRIALS:
+    if rows * _trials(model, pricing) > MAX_TRIALS:
         message = "There are too many candidates or prices for so many rows. Send smaller batches."
         raise LimitError("too_many_rows", message)
     effects = np.full((3, len(names), rows), np.nan)
@@ -140,8 +146,12 @@ def _names(model: Model) -> list[str]:
 def _market(model: Model, units: list[float]) -> Floats:
     market = np.empty((layout.FIELDS, len(units)))
     for k, part in enumerate(model.spec.treatments):
-        seen = model.diagnostics["treatment_range"][k]
-        low, high = seen["minimum"], seen["maximum"]
+        try:
+            seen = model.diagnostics["treatment_range"][k]
+            low, high = float(seen["minimum"]), float(seen["maximum"])
+        except (LookupError, TypeError, ValueError):
+            message = "The model's file does not say which prices it was trained on. Fit it again."
+            raise InputError("no_diagnostics", message) from None
         if part.is_log:
             # With room for the rounding of the log.
             low, high = math.exp(min(low, 700) - 1e-12), math.exp(min(high, 700) + 1e-12)

@@ -79,30 +79,30 @@ def conclusion(judged: Json, limited: bool) -> str:
         if arm == next(iter(judged["shares"])):
             return "Treat nobody: no arm that can be given is expected to pay for itself."
         words = {
-            "better": "That beats treating nobody.",
-            "worse": "That does worse than treating nobody.",
-            "inconclusive": "The data cannot tell whether that beats treating nobody.",
+            "better": "It beats treating nobody.",
+            "worse": "It does worse than treating nobody.",
+            "inconclusive": "The data cannot tell whether it beats treating nobody.",
         }
         return (
-            f"Everyone gets {quoted(arm)}, with no targeting. " + words[versus["nobody"]["verdict"]]
+            f"Everyone gets {quoted(arm)}: targeting is not expected to beat that. "
+            + words[versus["nobody"]["verdict"]]
         )
     if versus["random"]["std_error"] == 0:
         return "No row is expected to gain more than another, so the budget is spent by lottery."
     if limited:
         rivals = [versus["nobody"], versus["random"]]
     best = min(rivals, key=lambda entry: entry["estimate"])
+    amount = f"{best['estimate']:{',.0f' if abs(best['estimate']) >= 100 else '.3g'}}"
     rival = {
         "nobody": "treating nobody",
         "random": "spending the same at random",
         "arm": f"giving {quoted(best['against'])} to everyone",
     }[best["kind"]]
     if all(entry["verdict"] == "better" for entry in rivals):
-        return (
-            f"Targeting beats {rival}, the best plain alternative, by {best['estimate']:.3g} a row."
-        )
+        return f"Targeting beats {rival}, the best plain alternative, by {amount} a row."
     if best["verdict"] == "worse":
-        return f"Targeting does worse than {rival}, by {-best['estimate']:.3g} a row."
+        return f"Targeting does worse than {rival}, by {amount.lstrip('-')} a row."
     return (
-        f"Targeting does not clearly beat {rival}: the difference is {best['estimate']:.3g} a "
+        f"Targeting does not clearly beat {rival}: the difference is {amount} a "
         "row, which may be chance."
     )

@@ -54,6 +54,9 @@ def diagnose(
     rows, narrowed = overlapping_rows(propensity, sample.arm, sample.weight)
     quantiles = "quantile" in effects[0]
     scored = len(rows) >= LEAST_ROWS and not quantiles and strong_instrument(nuisances)
+    if narrowed and scored:
+        # Where an arm is rare its few rows carry huge scores, and no test would keep its size.
+        everyone = Sampling(sample.weight / (1 / nuisances.propensity).sum(axis=1), sample.clusters)
     if quantiles:
         most = int(np.clip(_PREDICTING / row_cost, 50, 5000))
     rows = some_rows(rows if scored else np.arange(sample.rows), most, random)

@@ -1,6 +1,6 @@
 """Doubly robust scores for rows that no model has seen, from nuisances fitted on those rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,9 @@ from engine.errors import InputError, Notice
 from engine.evaluation.sampling import Sampling
 from engine.evaluation.support import check_judgeable, overlapping_rows, strong_instrument
 from engine.inference.scores import arm_scores, effect_scores, has_arm_scores
-from engine.learners.task import Task
+from engine.learners.choose import learn
+from engine.learners.options import LearnerOptions
+from engine.learners.task import Task, Tuned
 from engine.nuisance import Nuisances
 from engine.run import Run
 from engine.sample import Sample
@@ -19,22 +21,61 @@ from engine.sample import Sample
 # lowers the noise; estimated ones must also keep the bias below the error of all the rows.
 _TAUGHT_IF_KNOWN = 40_000
 _TAUGHT = 120_000
+_BY_ROW = (
+    "covariates",
+    "outcome",
+    "treatment",
+    "arm",
+    "weight",
+    "clusters",
+    "instrument",
+    "propensity",
+)
 
 
 class _Thinned(Nuisances):
     """Learns from a part of a large sample, with every row of a rare arm, and predicts it all."""
 
     @cached_property
-    def _taught(self) -> Floats:
+    def _taught(self) -> tuple[Ints, Floats]:
+        """The rows to learn from, and how many rows each stands for, with mean 1."""
         sample = self.sample
         arm = np.zeros(sample.rows, np.int64) if sample.arm is None else sample.arm
         sizes = np.bincount(arm).clip(1)
-        most = _TAUGHT_IF_KNOWN if self.known_propensity else _TAUGHT
-        chance = np.minimum(most / len(sizes) / sizes, 1)[arm]
-        return (self.run.random("taught").random(sample.rows) < chance) / chance
+        chance = np.minimum(_most_taught(sample) / len(sizes) / sizes, 1)[arm]
+        rows = np.flatnonzero(self.run.random("taught").random(sample.rows) < chance)
+        return rows, len(rows) / sample.rows / chance[rows]
 
-    def task(self, target: Floats, rows: Floats | float = 1.0) -> Task:
-        return super().task(target, rows * self._taught)
+    @cached_property
+    def _part(self) -> Nuisances:
+        """Its folds are this sample's, so its fits are out of fold for every row here."""
+        (rows, factor), sample = self._taught, self.sample
+        arrays = {k: v[rows] for k, v in vars(sample).items() if k in _BY_ROW and v is not None}
+        part = Nuisances(
+            replace(sample, **arrays | {"weight": arrays["weight"] * factor}), self.run
+        )
+        part.folds, part.covariates = self.folds[rows], self.covariates.take(rows)
+        return part
+
+    @cached_property
+    def outcome_model(self) -> Tuned:
+        return self._part.outcome_model
+
+    @cached_property
+    def pair_models(self) -> list[Tuned]:
+        return self._part.pair_models
+
+    def regress(self, learner: LearnerOptions, task: Task) -> Floats:
+        (rows, factor), part = self._taught, self._part
+        target, weight = task.target[rows], task.weight[rows] * factor
+        small = replace(
+            task, inputs=part.covariates, target=target, weight=weight, folds=part.folds
+        )
+        return learn(learner, small, self.run).out_of_fold(task.inputs, task.folds)[:, 0]
+
+
+def _most_taught(sample: Sample) -> int:
+    return _TAUGHT if sample.propensity is None else _TAUGHT_IF_KNOWN
 
 
 @dataclass(frozen=True)
@@ -50,7 +91,7 @@ class Scores:
 
 def fresh_scores(sample: Sample, pilot: Floats, run: Run, level: float) -> Scores:
     """`pilot`, (rows, effects), is a guess at the effects. Only its errors are left to estimate."""
-    nuisances = _Thinned(sample, run)
+    nuisances = (_Thinned if sample.rows > _most_taught(sample) else Nuisances)(sample, run)
     if not strong_instrument(nuisances):
         raise InputError(
             "weak_instrument",

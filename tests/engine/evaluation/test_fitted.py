@@ -39,7 +39,7 @@ def fitted(tmp_path):
 
 
 def test_diagnostics_recover_a_confounded_linear_effect(fitted):
-    t = COIN < 0.2 + 0.6 * X[1]
+    t = 0.2 + 0.6 * X[1] > COIN
     model, _ = fitted({"t": t, "y": 4 * X[1] + (1 + 2 * X[0]) * t + NOISE})
     found = model.diagnostics
     assert found["heterogeneity"][0]["detected"]
