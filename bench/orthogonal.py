@@ -99,7 +99,7 @@ def _plot_supports(parts):
     for index, axes in enumerate(figure.subplots(1, 3)):
         for name, each in parts.items():
             axes.plot(list(each), [values[index] for values in each.values()], "o-", label=name)
-        axes.set(title=titles[index], xlabel="Support size", yscale="log")
+        axes.set(title=titles[index], xlabel="Support size", ylim=(0, None))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(IMAGES / "orthogonal-support.png", dpi=100)
 
@@ -172,7 +172,7 @@ def moments(arguments):
         "0/1 instrument and treatment": partial(poster.instrument, binary=True),
         "Quantiles 0.1, 0.5, 0.9": poster.quantiles,
     }
-    rows, draws = [], arguments.draws or 6
+    rows, draws = [], arguments.draws or 5
     for name, design in designs.items():
         stored, queried, covered, widths = [], [], [], []
         for seed in range(100, 100 + draws):
@@ -182,7 +182,7 @@ def moments(arguments):
             stored.append(found.estimate - draw.truth)
             covered.append((found.lower <= draw.truth) & (draw.truth <= found.upper))
             widths.append(found.upper - found.lower)
-            query = model_of(draw, local="query", min_leaf=model.details["min_leaf"])
+            query = model_of(draw, 0, local="query", min_leaf=model.details["min_leaf"])
             queried.append(query.predict(draw.new_features[::5]).estimate - draw.truth[:, ::5])
         ratio = verdict(rms(np.array(stored)[..., ::5]) / rms(queried), "≤", 1.1)
         coverage = ", ".join(verdict(each, "≥", 0.9) for each in np.mean(covered, axis=(0, 2)))

@@ -7,14 +7,16 @@ their residuals, and the two ways round are pooled. `engine.orthogonal` holds th
 
 import numpy as np
 
+from engine.arrays import Array
 from engine.errors import notice
 from engine.estimators.estimate import Estimate, variance_weighted
 from engine.estimators.options import OrthogonalForest
 from engine.forest.bags import bag_shape
 from engine.model.effects import Effects
 from engine.nuisance import Nuisances
+from engine.orthogonal.equations import ARMS
 from engine.orthogonal.forests import Forests
-from engine.orthogonal.halves import halve
+from engine.orthogonal.halves import errors, halve
 from engine.orthogonal.held_out import held_out
 from engine.orthogonal.leaf import choose_leaf
 from engine.orthogonal.predict import (
@@ -24,7 +26,7 @@ from engine.orthogonal.predict import (
     Reader,
     StoredOrthogonalForest,
 )
-from engine.orthogonal.problem import pose, threshold_equation
+from engine.orthogonal.problem import Problem, pose, threshold_equation
 from engine.orthogonal.quantiles import Quantiles
 from engine.run import Run
 
@@ -45,6 +47,8 @@ def fit(
     local = run.stage("fitting local lassos", 0.8, 0.95)
     fits = forests.local_fits(grown, local)
     linear, anchors = forests.residualise(grown, fits, _ANCHORS, local)
+    if problem.kind != ARMS:
+        _share_residuals(nuisances, problem, linear)
 
     last, effects = run.stage("predicting out of bag", 0.95, 1), None
     equation, scale = forests.means
@@ -81,3 +85,22 @@ def fit(
         max_rows=max_rows,
         judged=judged,
     )
+
+
+def _share_residuals(nuisances: Nuisances, problem: Problem, linear: Array) -> None:
+    """Stack the shared residuals with the local ones, for the scores that follow the fit.
+
+    A global lasso cannot see that the confounders' coefficients change with the effect. Averages
+    by group and the calibration test would inherit that bias, which the forest itself avoids.
+    """
+    sample = nuisances.sample
+    shared = np.c_[nuisances.treatment_residual, nuisances.outcome_residual]
+    if sample.instrument is not None:
+        shared = np.c_[shared, nuisances.instrument_residual]
+    gap = shared - errors(problem.observed, linear, problem.logistic) * problem.unit
+    share = sample.weight @ (gap * shared) / (sample.weight @ gap**2).clip(1e-300)
+    stacked = shared - share.clip(0, 1) * gap
+    nuisances.treatment_residual = stacked[:, : sample.effects].copy()
+    nuisances.outcome_residual = stacked[:, sample.effects].copy()
+    if sample.instrument is not None:
+        nuisances.instrument_residual = stacked[:, -1].copy()

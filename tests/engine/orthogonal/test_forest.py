@@ -201,3 +201,12 @@ def test_too_few_clusters_are_refused():
     frame = poster.poster(0, 700, 2, 2).frame().with_columns(g=pl.int_range(700) % 7)
     with pytest.raises(InputError, match="at least 8 clusters"):
         quick_fit(NAME, frame, features=["x"], cluster="g")
+
+
+def test_scores_for_groups_share_the_local_fits_accuracy():
+    draw = DRAWS["poster"]()
+    found = fit(draw.frame(), ModelSpec.model_validate(draw.spec(trees=40, min_leaf=20, folds=2)))
+    x = draw.features[:, 0]
+    for group in (x < 0.3, (x > 0.5) & (x < 0.7)):
+        truth = poster.ramps(x[group]).mean()
+        assert found.scores[group, 0].mean() == pytest.approx(truth, abs=0.1)
