@@ -28,6 +28,9 @@ from engine.run import Run
 # The outcome models are refitted for each arm's replicates, which many arms cannot afford.
 _MOST_EFFECTS_FOR_OUTCOME_MODELS = 4
 _MOST_FOCUSED = 8
+# Single candidates vary more than their weighted mean does. Refitting two for each replicate
+# leaves this share of the variance on the tuning designs, so it stands in for that second fit.
+_AVERAGING = 0.75
 
 
 def fit(nuisances: Nuisances, options: Auto, replicates: int | None, run: Run) -> Estimate:
@@ -108,7 +111,7 @@ def _refit(
         lambda index: candidates[turns[index]].fit(half_sample(nuisances, index)), range(replicates)
     )
     alike = [[draws[i] for i in np.flatnonzero(turns == k)] for k in np.unique(turns)]
-    return Replicated(point, join([join(group) for group in alike]))
+    return Replicated(point, Sum.of([join([join(group) for group in alike])], [_AVERAGING**0.5]))
 
 
 def _listed(effect: str, names: list[str], losses: Floats, weights: Floats) -> list[dict[str, Any]]:
