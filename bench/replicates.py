@@ -98,7 +98,7 @@ def main():
     parser.add_argument("--fresh", action="store_true", help="time the peer again")
     parser.add_argument("--memory", action="store_true")
     asked = parser.parse_args()
-    with Service(threads=asked.threads) as service:
+    with Service(threads=asked.threads, job_niceness=0) as service:
         (memory if asked.memory else speed)(service, asked)
 
 
