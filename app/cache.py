@@ -29,9 +29,21 @@ OVERHEAD_BYTES = 2**17
 
 
 @dataclass(frozen=True)
+class Kind(Generic[Value]):
+    """A kind of thing that has versions and aliases, and is served from memory."""
+
+    name: str
+    # Runs in a thread. What it returns must be ready to answer at full speed.
+    load: Callable[[Store, Version], Value]
+    # The one of a version's files that stays in memory, if any does.
+    file: str | None = None
+
+
+@dataclass(frozen=True)
 class Loaded(Generic[Value]):
     version: Version
     value: Value
+    bytes: int
 
 
 @dataclass
@@ -41,16 +53,16 @@ class Pointer:
 
 
 class Cache(Generic[Value]):
-    """For use from the event loop only. `load` runs in a thread and must warm what it returns."""
+    """For use from the event loop only."""
 
-    def __init__(self, store: Store, kind: str, load: Callable[[Store, Version], Value]) -> None:
+    def __init__(self, store: Store, kind: Kind[Value]) -> None:
         self._store = store
-        self._versions = store.versions(kind)
-        self._load = load
+        self._versions = store.versions(kind.name)
+        self._kind = kind
         self._seconds = store.settings.alias_seconds
         capacity = store.settings.model_cache_bytes
         self._loaded: LRUCache[str, Loaded[Value]] = LRUCache(
-            capacity, lambda loaded: min(loaded.version.bytes + OVERHEAD_BYTES, capacity)
+            capacity, lambda loaded: min(loaded.bytes + OVERHEAD_BYTES, capacity)
         )
         self._pointers: LRUCache[str, Pointer] = LRUCache(MAX_REFS)
         self._checks: dict[str, asyncio.Task[Loaded[Value]]] = {}
@@ -113,13 +125,18 @@ class Cache(Generic[Value]):
 
     async def _read(self, version: Version) -> Loaded[Value]:
         try:
-            loaded = Loaded(version, await asyncio.to_thread(self._load, self._store, version))
+            loaded = await asyncio.to_thread(self._open, version)
         finally:
             del self._loads[version.folder]
         self._loaded[version.folder] = loaded
         metrics.LOADS.labels(version.kind).inc()
         metrics.CACHED.labels(version.kind).set(self._loaded.currsize)
         return loaded
+
+    def _open(self, version: Version) -> Loaded[Value]:
+        value, file = self._kind.load(self._store, version), self._kind.file
+        size = self._store.files.sizes(version.folder).get(file, 0) if file else 0
+        return Loaded(version, value, size)
 
 
 def _started(work: Coroutine[None, None, Value]) -> asyncio.Task[Value]:

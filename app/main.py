@@ -47,6 +47,7 @@ from worker.sweep import Sweep
 log = logging.getLogger("cate")
 
 SLOW_SECONDS = 5
+SLOW_START = "Still preparing the kernels. Only the first start has to compile them"
 
 # In the order of Swagger UI's examples, each of which may need those before it.
 ROUTERS = [
@@ -115,7 +116,7 @@ async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
 
 
 def _warm_up(service: Service) -> None:
-    slow = threading.Timer(SLOW_SECONDS, log.info, ["Compiling kernels, on this first start only"])
+    slow = threading.Timer(SLOW_SECONDS, log.info, [SLOW_START])
     slow.start()
     for warm_up in WARM_UPS:
         warm_up()

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from app.cache import Kind
 from app.schemas import Notice, Open, VersionView
-from app.service import Kind
 from engine.model.file import load
 from engine.model.model import Model
 from store.store import Store
@@ -24,7 +24,7 @@ def _load(store: Store, version: Version) -> Model:
         return warmed(load(path))
 
 
-MODELS = Kind(MODEL, _load)
+MODELS = Kind(MODEL, _load, MODEL_FILE)
 
 
 class AverageEffect(Open):

@@ -1,29 +1,18 @@
 """What the routes of one API process share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request
 
-from app.cache import Cache, Loaded
+from app.cache import Cache, Kind, Loaded
 from store.errors import Unavailable
 from store.store import Store
-from store.versions import Version
 from worker.launchers import Launcher
 
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Kind(Generic[Value]):
-    """A kind of thing that has versions and aliases, and is served from memory."""
-
-    name: str
-    # Runs in a thread. What it returns must be ready to answer at full speed.
-    load: Callable[[Store, Version], Value]
 
 
 class Slots:
@@ -58,7 +47,7 @@ class Service:
 
     def cache(self, kind: Kind[Value]) -> Cache[Value]:
         if kind.name not in self._caches:
-            self._caches[kind.name] = Cache(self.store, kind.name, kind.load)
+            self._caches[kind.name] = Cache(self.store, kind)
         return self._caches[kind.name]
 
     async def loaded(self, kind: Kind[Value], ref: str) -> Loaded[Value]:

@@ -83,15 +83,25 @@ class Database:
         if self._sqlite:
             self._use_write_ahead_log()
         known = sorted(path.name.split("_")[0] for path in MIGRATIONS.glob("versions/*.py"))
-        with self.write() as connection:
-            found = None
+        found = None
+        with self.read() as connection:
             if sa.inspect(connection).has_table("alembic_version"):
                 found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-            if found is not None and found not in known:
-                raise SetupError("The database belongs to a newer release. Upgrade cate-service.")
-            if found != known[-1]:
-                _upgrade(connection)
+        if found is not None and found not in known:
+            raise SetupError("The database belongs to a newer release. Upgrade cate-service.")
+        if found != known[-1]:
+            self._upgrade()
+        with self.read() as connection:
             return connection.execute(sa.select(tables.installation.c.id)).scalar_one()
+
+    def _upgrade(self) -> None:
+        from alembic import command, config  # Slow to import, and seldom needed.
+
+        # Alembic reads the revision again under the lock, so only the first process migrates.
+        with self.write() as connection:
+            options = config.Config(attributes={"connection": connection})
+            options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(options, "head")
 
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for its lock when it changes the journal, so we take turns.
@@ -118,11 +128,3 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
 
 def _to_json(value: Any) -> str:
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
-
-
-def _upgrade(connection: sa.Connection) -> None:
-    from alembic import command, config  # Slow to import, and seldom needed.
-
-    options = config.Config(attributes={"connection": connection})
-    options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(options, "head")

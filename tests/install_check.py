@@ -21,10 +21,11 @@ def uv(*arguments):
 
 def check(folder, source):
     uv("venv", "--no-project", "--python", sys.executable, folder / "venv")
-    uv("pip", "install", "--python", folder / "venv", source)
+    uv("pip", "install", "--no-compile-bytecode", "--python", folder / "venv", source)
     shutil.copytree(ROOT / "examples", folder / "examples")
     command = (str(folder / "venv/bin/cate"),)
-    with Service(folder=folder, command=command, environment={"PYTHONPATH": ""}) as service:
+    environment = {"PYTHONPATH": "", "NUMBA_CACHE_DIR": str(folder / "kernels")}
+    with Service(folder=folder, command=command, environment=environment) as service:
         check_readme_calls(service, folder)
         for path in ("/", "/docs", "/static/swagger-ui-bundle.js", "/v1/models/coupons/report"):
             service.http.get(path).raise_for_status()

@@ -18,7 +18,8 @@ def check_readme_calls(service, folder=ROOT):
     commands = [re.sub(r"(localhost|127\.0\.0\.1):8000", address, call) for call in calls]
     assert all(address in command for command in commands)
     dataset, job, reply = (
-        json.loads(subprocess.check_output(command, shell=True, cwd=folder)) for command in commands
+        json.loads(subprocess.run(command, shell=True, cwd=folder, capture_output=True).stdout)
+        for command in commands
     )
     assert dataset["rows"] == 3000, dataset
     assert job["status"] == "succeeded", job
