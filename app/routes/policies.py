@@ -6,11 +6,12 @@ from fastapi import Body
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
+from app.cache import Kind
 from app.jobs import JobView, Start
 from app.models import MODELS
 from app.routing import json_router
 from app.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
-from app.service import Kind, Shared
+from app.service import Shared
 from app.stored import column_names, training_dataset
 from app.versioned import add_version_routes
 from engine.decisions.learn import PolicyOptions, check_policy

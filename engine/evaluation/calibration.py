@@ -29,6 +29,19 @@ def calibration(predicted: Floats, scores: Floats, sampling: Sampling, cross_fit
     }
 
 
+def after_selection(slope: Json, features: int, sampling: Sampling) -> Json:
+    """A cross-fitted slope whose p-value allows for a model that picked its terms on all rows.
+
+    Such a model follows whichever line, curve or pair of features happens to fit the noise, even
+    out of fold. Each could have gone either way, and Bonferroni's bound counts them all.
+    """
+    if slope["p_value"] is None:
+        return slope
+    ratio = slope["estimate"] / slope["std_error"] * sampling.cross_fitted().inflation ** 0.5
+    bound = features * (features + 3) * float(stdtr(sampling.dof, -ratio))
+    return slope | {"p_value": min(max(slope["p_value"], bound), 1.0)}
+
+
 def heterogeneity(calibration_p: float | None, projection_p: float | None) -> Json:
     """Simes' combination of the two tests: one follows the model, the other sees any trend."""
     found = sorted(p for p in (calibration_p, projection_p) if p is not None)

@@ -5,7 +5,7 @@ import numpy as np
 from engine.arrays import Floats, Ints
 from engine.errors import Notice, notice
 from engine.evaluation import balance
-from engine.evaluation.calibration import calibration, heterogeneity
+from engine.evaluation.calibration import after_selection, calibration, heterogeneity
 from engine.evaluation.importance import Predict, distribution, importance, profile
 from engine.evaluation.projection import Projection, linear_terms
 from engine.evaluation.ranking import Ranking
@@ -38,9 +38,11 @@ def diagnose(
     run: Run,
     row_cost: float = 10.0,
     effects: list[Json] | None = None,
+    selects: bool = True,
 ) -> tuple[Json, list[Notice]]:
     """`effects` names the columns of `predict`, and `row_cost` is its time in µs a row.
 
+    `selects` says that the estimator picks terms or candidates on all rows, as a forest does not.
     Scores measure mean effects, so quantile effects get only the checks that need no scores.
     """
     sample, random = nuisances.sample, run.random("diagnostics")
@@ -80,7 +82,8 @@ def diagnose(
             found["profiles"].append(effect | {"feature": feature.name, "bins": bins})
     if scored:
         terms = linear_terms(features, schema)
-        found |= _against_scores(effects, predicted, scores[rows], terms, sampling)
+        choices = sample.feature_count if selects else 0
+        found |= _against_scores(effects, predicted, scores[rows], terms, sampling, choices)
         notices += narrowed + _miscalibrated(found["calibration"])
     return found, notices
 
@@ -170,6 +173,7 @@ def _against_scores(
     scores: Floats,
     terms: tuple[list[Json], Floats],
     sampling: Sampling,
+    choices: int,
 ) -> Json:
     names, columns = terms
     projection = None
@@ -178,6 +182,7 @@ def _against_scores(
     found: Json = {key: [] for key in ("calibration", "heterogeneity", "ranking", "projection")}
     for effect, own, observed in zip(effects, predicted.T.copy(), scores.T.copy(), strict=True):
         calibrated, flat = calibration(own, observed, sampling, cross_fitted=True), None
+        calibrated["slope"] = after_selection(calibrated["slope"], choices, sampling)
         if projection:
             intercept, *slopes = projection.coefficients(observed)
             listed = [name | slope for name, slope in zip(names, slopes, strict=True)]

@@ -27,7 +27,7 @@ def linear_terms(features: Floats, schema: FeatureSchema) -> tuple[list[Json], F
             columns.append(np.where(gaps, feature.median or 0.0, values))
         else:
             shown = feature.labels[:LABELS]
-            flags = [({"label": label}, values == code) for code, label in enumerate(shown)][1:]
+            flags += [({"label": shown[code]}, values == code) for code in range(1, len(shown))]
             flags.append(({"other_labels": True}, values >= len(shown)))
         for name, flag in [*flags, ({"missing": True}, gaps)]:
             if flag.sum() >= LEAST_ROWS:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engine.evaluation.bins import quantile_edges
-from engine.evaluation.calibration import calibration, heterogeneity
+from engine.evaluation.calibration import after_selection, calibration, heterogeneity
 from engine.evaluation.projection import Projection
 from engine.evaluation.ranking import Ranking
 from engine.evaluation.sampling import Sampling
@@ -138,3 +138,15 @@ def test_quantile_edges_keep_ties_together():
     assert quantile_edges(values, np.ones(101), 4).tolist() == [0]
     assert quantile_edges(np.arange(100.0), np.ones(100), 4).tolist() == [24, 49, 74]
     assert quantile_edges(np.ones(5), np.ones(5), 4).tolist() == []
+
+
+def test_a_feature_picked_for_fitting_the_noise_is_not_taken_for_heterogeneity():
+    rng, rejected = np.random.default_rng(8), []
+    for _ in range(200):
+        features, scores = rng.normal(size=(10, 300)), rng.normal(size=300)
+        fits = features @ scores
+        picked = features[np.abs(fits).argmax()] * np.sign(fits[np.abs(fits).argmax()])
+        slope = calibration(picked, scores, plain(300), cross_fitted=True)["slope"]
+        rejected.append([slope["p_value"], after_selection(slope, 10, plain(300))["p_value"]])
+    naive, corrected = np.mean(np.less(rejected, 0.05), axis=0)
+    assert naive > 0.1 and corrected <= 0.05
