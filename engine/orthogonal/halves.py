@@ -51,7 +51,7 @@ def halve(problem: Problem, run: Run) -> tuple[Half, Half]:
 def _half(problem: Problem, side: Side, others: Array, run: Run) -> Half:
     rows, learnt = side.rows, problem.learnt
     start = np.empty(problem.observed.shape, np.float32)
-    noise = np.ones((start.shape[1], problem.design.shape[1]))
+    noise = np.ones((len(problem.logistic), problem.design.shape[1]))
     kept = problem.of_features.copy()
     for target, odds in problem.known.items():
         start[:, target] = odds

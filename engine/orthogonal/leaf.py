@@ -66,6 +66,6 @@ def _loss(values: Array, layout: Ints, one: Floats, other: Floats) -> float:
     overall = np.linalg.lstsq(means[layout[:effects, :effects]], means[layout[:effects, -1]])[0]
     one, other = (np.where(np.isfinite(each), each, overall) for each in (one, other))
     loss = sum(values[:, layout[i, j]] @ (one[:, i] * other[:, j]) for i, j in entries)
-    loss -= np.sum(values[:, layout[:effects, -1]] * (one + other))
+    gain = np.sum(values[:, layout[:effects, -1]] * (one + other))
     # An instrument may lower the treatment.
-    return float(loss * np.sign(means[layout[0, 0]]))
+    return float((loss - gain) * np.sign(means[layout[0, 0]]))

@@ -20,7 +20,7 @@ def thresholds(outcome: Floats) -> Floats:
     """
     reach = -ndtri(np.clip(2 / len(outcome), 0.001, 0.1))
     levels = np.r_[0, ndtr(np.linspace(-reach, reach, THRESHOLD_COUNT)), 1]
-    return np.quantile(outcome, levels, method="inverted_cdf")
+    return np.asarray(np.quantile(outcome, levels, method="inverted_cdf"))
 
 
 def at_most(outcome: Floats, grid: Floats, point: int) -> Bools:

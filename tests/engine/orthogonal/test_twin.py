@@ -148,7 +148,7 @@ def test_query_matches_the_twin(case, monkeypatch):
 
 def test_a_node_splits_on_the_moment_of_its_own_lassos_residuals():
 
-    nuisances = fitted(poster.poster(2, 2400, 10, 4, poster.steps)).nuisances
+    nuisances = fitted(poster.poster(2, 4000, 20, 15)).nuisances
     problem, options = pose(nuisances, None), OrthogonalForest(max_depth=2)
     forests = Forests(problem, halve(problem, Run()), nuisances.features, options)
     half, fits, bins = forests.halves[0], forests.nursery.fits, nuisances.features.bins[:, 0]
@@ -188,7 +188,7 @@ def test_a_node_splits_on_the_moment_of_its_own_lassos_residuals():
         for node, side in ((1, bins[rows] <= cut[0]), (2, bins[rows] > cut[0])):
             if ahead[node]:
                 shares.append(gains(rows[side], linear)[0][cut[node]])
-    assert len(shares) > 12 and min(shares) > 0.9
+    assert len(shares) > 12 and min(shares) > 0.97
 
 
 def test_the_halves_are_disjoint_and_the_stored_leaves_are_the_replayed_ones():
