@@ -185,6 +185,16 @@ class Nuisances:
             return self.direct_outcome_residual
         return self.sample.outcome - (self.arm_outcomes * self.raw_propensity).sum(axis=1)
 
+    def refine_outcome(self, effects: Floats) -> None:
+        """Learn `outcome_residual` again, with the part due to out-of-fold effects taken out.
+
+        The outcome's expectation holds effect × E[treatment | covariates], a product that is hard
+        to learn directly when the effect varies and many covariates move the treatment.
+        """
+        baseline = self.sample.outcome - (effects * self.sample.treatment).sum(axis=1)
+        left = baseline - self.regress(self.learners.outcome, self.task(baseline))
+        self.outcome_residual = left + (effects * self.treatment_residual).sum(axis=1)
+
     @cached_property
     def treatment_residual(self) -> Floats:
         sample = self.sample

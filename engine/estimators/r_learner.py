@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from engine.estimators.estimate import Estimate, final_stage, replicate, variance_weighted
 from engine.estimators.options import RLearner
-from engine.inference.scores import Signal, residual_signal
+from engine.inference.scores import Signal, has_arm_scores, residual_signal
 from engine.learners.options import Stack
 from engine.nuisance import Nuisances
 from engine.run import Run
@@ -17,9 +17,14 @@ def fit(nuisances: Nuisances, options: RLearner, replicates: int | None, run: Ru
 
 
 def signal(nuisances: Nuisances, run: Run) -> Signal:
-    """With several continuous treatments, a first round supplies the other treatments' effects."""
+    """Without arms, a first round of effects sharpens the outcome's residual.
+
+    It also supplies the other treatments' effects, when there are several.
+    """
     first = residual_signal(nuisances)
-    if nuisances.sample.arm is not None or nuisances.sample.effects == 1:
+    if has_arm_scores(nuisances) or not nuisances.sample.feature_count:
         return first
-    pilot = final_stage(nuisances, Stack(), first, run)
-    return residual_signal(nuisances, pilot.out_of_fold(nuisances.features, nuisances.folds))
+    learner = final_stage(nuisances, Stack(), first, run)
+    pilot = learner.out_of_fold(nuisances.features, nuisances.folds)
+    nuisances.refine_outcome(pilot)
+    return residual_signal(nuisances, pilot)

@@ -101,7 +101,7 @@ def _partition(rows: Array, bins: Bins, column: int, right: Bins, spare: Array) 
         rights += goes_right
     for j in range(rights):
         rows[lefts + j] = spare[j]
-    return np.int64(lefts)
+    return len(rows) - int(np.int64(rights))
 
 
 @kernel

@@ -82,7 +82,7 @@ def best_split(search: Search, bins: Bins, rows: Array, to_beat: float) -> tuple
         _fill(cells, bins, rows, packed, search.columns[slot : slot + 1], 0)
         gain = _split_labels(cells, gains, right, count, limits, unit, to_beat)
         if gain > to_beat:
-            column, to_beat = np.int64(search.columns[slot]), gain
+            column, to_beat = int(search.columns[slot]), gain
     numbers = search.numbers[:width]
     shift = 0 if width <= _FEW_COLUMNS else 3 if count < _SMALL_NODE else 2
     while len(numbers):
@@ -96,7 +96,7 @@ def best_split(search: Search, bins: Bins, rows: Array, to_beat: float) -> tuple
             shift = 0
             continue
         if gains[place] / unit > to_beat:
-            column, to_beat = np.int64(numbers[0]), gains[place] / unit
+            column, to_beat = int(numbers[0]), gains[place] / unit
             right[: place % size + 1], right[place % size + 1 :] = 0, 1
         break
     return column, to_beat
@@ -106,7 +106,7 @@ def best_split(search: Search, bins: Bins, rows: Array, to_beat: float) -> tuple
 def _totals(pseudo: Floats, is_high: Bins, count: int) -> tuple[int, float]:
     high, even, odd = 0, 0.0, 0.0
     for i in range(count):
-        high += np.int64(is_high[i])
+        high += int(is_high[i])
     for i in range(count // 2):
         even += pseudo[2 * i] ** 2
         odd += pseudo[2 * i + 1] ** 2
@@ -170,7 +170,7 @@ def _scan(
         best = max(best, bits[i])
     for i in range(len(bits)):
         place = min(place, np.int32(i) if bits[i] == best else np.int32(len(bits)))
-    return np.int64(place)
+    return int(place)
 
 
 @kernel
@@ -200,7 +200,7 @@ def _split_labels(
     for place in range(present):
         left += cells[order[place]]
         cells[order[place]] = 0
-        gain = _gain(left, count, limits) / unit
+        gain = float(_gain(left, count, limits)) / unit
         if gain > best:
             best, cut, rows_left = gain, place + 1, (left & 0xFFFF) + (left >> 16 & 0xFFFF)
     # Sorting L labels of pure noise gains about 2L/π variances. Uncharged, a column with many

@@ -44,7 +44,7 @@ def ratio(numerator: Floats, denominator: Floats, clusters: Ints) -> tuple[float
 
 
 def degrees_of_freedom(clusters: Ints) -> float:
-    counts = [np.count_nonzero(np.bincount(column)) for column in clusters.T]
+    counts = [int(np.count_nonzero(np.bincount(column))) for column in clusters.T]
     return float(max(min(counts) - 1, 1)) if counts else math.inf
 
 

@@ -21,7 +21,8 @@ def arm_scores(nuisances: "Nuisances") -> Floats:
 def constant_effect(nuisances: "Nuisances") -> Floats:
     """(effects,): the slope of the outcome's residual on the treatments', by the lever."""
     lever = nuisances.lever.T * nuisances.sample.weight
-    return np.linalg.solve(lever @ nuisances.treatment_residual, lever @ nuisances.outcome_residual)
+    sides = lever @ nuisances.treatment_residual, lever @ nuisances.outcome_residual
+    return np.linalg.solve(*sides).astype(np.float64)
 
 
 def effect_scores(nuisances: "Nuisances", out_of_fold: Floats | None = None) -> Floats:

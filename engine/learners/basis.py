@@ -50,7 +50,7 @@ def _profile(inputs: Inputs) -> Profile:
     terms: list[list[Term]] = [[] for _ in range(width)]
     percentiles: list[Floats | None] = [None] * width
     # Codes run from the most frequent label down, so a cap drops the rarest.
-    most_labels = max(8, _LABEL_BUDGET // max(1, np.count_nonzero(inputs.labels)))
+    most_labels = max(8, _LABEL_BUDGET // max(1, int(np.count_nonzero(inputs.labels))))
     for index, labels in enumerate(inputs.labels):
         column = inputs.values[:, index].copy()
         present = column[~np.isnan(column)]

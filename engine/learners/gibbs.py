@@ -12,7 +12,8 @@ import numpy as np
 from engine.arrays import Floats, Ints
 from engine.kernel import kernel
 
-_SWEEPS, _BURN_IN = 240, 40
+_BURN_IN = 30
+SWEEPS = 200
 DRAWS = 25
 
 
@@ -29,7 +30,7 @@ class Problem(NamedTuple):
 
 
 @kernel
-def sample(problem: Problem, seed: int) -> tuple[Floats, Floats, Floats]:
+def sample(problem: Problem, seed: int, kept: int) -> tuple[Floats, Floats, Floats]:
     """The posterior mean, (DRAWS, terms) draws, and each group's probability of being present."""
     correlation, slopes, shape, starts, kind, absent, rows = problem
     np.random.seed(seed)  # noqa: NPY002 (numba keeps this state per thread)
@@ -45,7 +46,6 @@ def sample(problem: Problem, seed: int) -> tuple[Floats, Floats, Floats]:
         np.zeros((DRAWS, len(slopes))),
         np.zeros(len(kind)),
     )
-    kept = _SWEEPS - _BURN_IN
     for sweep in range(-_BURN_IN, kept):
         unexplained = 1.0
         for term in range(len(value)):

@@ -1,6 +1,7 @@
 """A sparse sum of lines, curves and pairwise interactions, averaged over its posterior."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from engine.run import Run
 
 # A curve or interaction less likely than this is dropped from later fits, which makes them cheap.
 _UNLIKELY = 0.03
+# A refit on part of the rows is noisier than a short run of the sampler.
+_REFIT_SWEEPS = 50
 _MAIN = (LINES, CURVES, LABELS)
 _SIMPLER = {CURVES: (LINES,), ARM_LINES: _MAIN, PAIRS: _MAIN}
 # Per kind of component, the prior odds against its being present.
@@ -45,12 +48,16 @@ class Structure:
     """A set of components, ready to be fitted on any of the task's rows."""
 
     def __init__(
-        self, task: Task, components: list[Component], run: Run, pairs_considered: int = 0
+        self,
+        task: Task,
+        components: list[Component],
+        grams: Callable[[Terms], list[Gram]],
+        pairs_considered: int = 0,
     ) -> None:
         self.task, self.components, self._considered = task, components, pairs_considered
         terms = [term for each in components for term in each.terms]
         self.basis = Terms.of(terms, profile(task.inputs).bounded())
-        self.grams = fold_grams(task, self.basis, run)
+        self.grams = grams(self.basis)
         self.whole = sum(self.grams[1:], self.grams[0])
         ends = np.cumsum([len(each.terms) for each in components], dtype=int)
         self._spans = [
@@ -61,23 +68,26 @@ class Structure:
         self._mixing = np.hstack([np.empty((len(terms), 0)), *blocks])
         self._starts = np.cumsum([0] + [block.shape[1] for block in blocks])
 
-    def fit(self, sums: Gram, redundancy: float, seed: int) -> Posterior:
+    def fit(
+        self, sums: Gram, redundancy: float, seed: int, sweeps: int = gibbs.SWEEPS
+    ) -> Posterior:
         """`redundancy` is how many rows are worth one independent row."""
-        covariance = self._mixing.T @ sums.covariance[:-1, :-1] @ self._mixing
+        rotation = self._mixing.copy()
+        spread = sums.covariance[:-1, :-1] @ rotation
         # The sampler wants each component as uncorrelated terms of unit variance on these rows.
-        axes, sizes = np.eye(len(covariance)), np.diag(covariance).copy()
         for own in map(slice, self._starts[:-1], self._starts[1:]):
             if own.stop - own.start > 1:
-                sizes[own], axes[own, own] = np.linalg.eigh(covariance[own, own])
+                axes = np.linalg.eigh(rotation[:, own].T @ spread[:, own])[1]
+                rotation[:, own], spread[:, own] = rotation[:, own] @ axes, spread[:, own] @ axes
+        sizes = np.einsum("ij,ij->j", rotation, spread)
         keep = sizes > 1e-6
-        whiten = axes[:, keep] / np.sqrt(sizes[keep])
-        rotation = self._mixing @ whiten
+        rotation, spread = (each[:, keep] / np.sqrt(sizes[keep]) for each in (rotation, spread))
         kinds = np.array([each.kind for each in self.components], np.int64)
         absent = np.array([_ABSENT[kind] for kind in range(len(_ABSENT))])
         absent[PAIRS] += max(self._considered - np.sum(kinds == PAIRS), 0)
         scale = np.sqrt(sums.covariance[-1, -1])
         problem = gibbs.Problem(
-            whiten.T @ covariance @ whiten,
+            rotation.T @ spread,
             rotation.T @ sums.covariance[:-1, -1] / (scale or 1),
             sizes[keep],
             np.cumsum([0, *keep])[self._starts],
@@ -85,7 +95,7 @@ class Structure:
             absent,
             max(sums.rows / redundancy, 2.0),
         )
-        mean, draws, present = gibbs.sample(problem, seed)
+        mean, draws, present = gibbs.sample(problem, seed, sweeps)
         slopes = scale * rotation @ np.column_stack([mean, (draws - mean).T / np.sqrt(len(draws))])
         coefficients = np.vstack([-sums.means[:-1] @ slopes, slopes])
         coefficients[0, 0] += sums.centre + sums.means[-1]
@@ -93,8 +103,28 @@ class Structure:
         for side in (0, -1):
             columns = np.array([each.columns[side] for each in self.components], int)
             np.maximum.at(relevance, columns, present)
-        point, spread = (affine(self.basis, part) for part in np.hsplit(coefficients, [1]))
-        return Posterior(point, spread, present, relevance, coefficients[:, :1])
+        point, doubt = (affine(self.basis, part) for part in np.hsplit(coefficients, [1]))
+        return Posterior(point, doubt, present, relevance, coefficients[:, :1])
+
+    def likely(self, present: Floats, needed: Iterable[Component] = ()) -> list[int]:
+        """The components worth keeping. Curves stay with the interactions built on them."""
+        likely = [c for c, p in zip(self.components, present, strict=True) if p > _UNLIKELY]
+        paired = {k for each in (*likely, *needed) if each.kind == PAIRS for k in each.columns}
+        return [
+            index
+            for index, each in enumerate(self.components)
+            if present[index] > _UNLIKELY
+            or each.kind not in (CURVES, PAIRS)
+            or (each.kind == CURVES and each.columns[0] in paired)
+        ]
+
+    def only(self, kept: list[int]) -> "Structure":
+        """With these components, and no new pass over the rows."""
+        terms = [term + 1 for index in kept for term in self._spans[index]]
+        inside = np.ix_([0, *terms, -1], [0, *terms, -1])
+        grams = [replace(each, sums=each.sums[inside]) for each in self.grams]
+        components = [self.components[index] for index in kept]
+        return Structure(self.task, components, lambda _: grams, self._considered)
 
     def _prior(self, index: int) -> Floats:
         """(terms, k): a component as k independent normals that together have variance 1.
@@ -132,6 +162,8 @@ class Smooth(Tuned):
 def tune(task: Task, run: Run) -> Smooth:
     """The list of components is a tuned setting; which of them are present, each fold decides."""
     structure, redundancy, seed = _choose(task, run)
+    present = structure.fit(structure.whole, redundancy, seed).present
+    structure = structure.only(structure.likely(present))
     sums = [*(others(structure.grams, fold) for fold in range(task.fold_count)), structure.whole]
     *by_fold, whole = run.map(lambda each: structure.fit(each, redundancy, seed), sums)
 
@@ -139,7 +171,7 @@ def tune(task: Task, run: Run) -> Smooth:
         if rows is None and target is None:
             return whole.mean
         own = gram(task.retargeted(target), structure.basis, task.among(rows))
-        return structure.fit(own, redundancy, seed).mean
+        return structure.fit(own, redundancy, seed, _REFIT_SWEEPS).mean
 
     relevance = [each.relevance for each in (*by_fold, whole)]
     return Smooth([each.mean for each in by_fold], fit, relevance)
@@ -154,17 +186,16 @@ def posterior(task: Task, run: Run) -> Posterior:
 def _choose(task: Task, run: Run) -> tuple[Structure, float, int]:
     """Fit the main components, drop the unlikely curves, and add the likely interactions."""
     seed = int(run.random("smooth").integers(2**32))
-    main = Structure(task, main_components(task), run)
+
+    def grams(basis: Terms) -> list[Gram]:
+        return fold_grams(task, basis, run)
+
+    main = Structure(task, main_components(task), grams)
     redundancy = _redundancy(main, seed, run)
     first = main.fit(main.whole, redundancy, seed)
     pairs, considered = promising_pairs(task, first.mean, first.relevance)
-    paired = {column for each in pairs for column in each.columns}
-    kept = [
-        each
-        for each, chance in zip(main.components, first.present, strict=True)
-        if each.kind != CURVES or chance > _UNLIKELY or each.columns[0] in paired
-    ]
-    return Structure(task, kept + pairs, run, considered), redundancy, seed
+    kept = [main.components[index] for index in main.likely(first.present, pairs)]
+    return Structure(task, kept + pairs, grams, considered), redundancy, seed
 
 
 def _redundancy(main: Structure, seed: int, run: Run) -> float:

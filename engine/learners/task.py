@@ -49,7 +49,7 @@ class Task:
         return self.used[self.folds[self.used] == fold]
 
     def focus_of(self, fold: int | None) -> list[int] | None:
-        return self.focus and self.focus[-1 if fold is None else fold]
+        return self.focus[-1 if fold is None else fold] if self.focus else None
 
     def retargeted(self, target: Floats | None) -> "Task":
         return self if target is None else replace(self, target=target)

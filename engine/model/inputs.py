@@ -82,7 +82,7 @@ class Binning:
         return cls(edges, labels.astype(np.int64), source.copy(), gap.astype(np.uint8))
 
     def __call__(self, values: Floats) -> Inputs:
-        values = np.require(values, np.float64, "CW")
+        values = np.require(values, np.float64, ("C", "W"))
         if values.shape[1:] != self.labels.shape:
             raise ValueError(f"Expected (rows, {len(self.labels)}) values, not {values.shape}.")
         # A walk reads one bin even at a leaf, so there is always a column.

@@ -70,13 +70,13 @@ def _expand(values: Floats, column: Ints, kind: Ints, knot: Floats, scaling: Flo
     for start in range(0, rows, size):
         count = min(size, rows - start)
         source, target = values[start : start + count], out[start : start + count]
-        for j in range(width):
-            mean, spread, low, high = scaling[0, j], scaling[1, j], scaling[2, j], scaling[3, j]
+        for k in range(width):
+            mean, spread, low, high = scaling[0, k], scaling[1, k], scaling[2, k], scaling[3, k]
             for i in range(count):
-                raw[j, i] = source[i, j]
+                raw[k, i] = source[i, k]
             for i in range(count):
-                value = (min(max(raw[j, i], low), high) - mean) / spread
-                standard[j, i] = 0.0 if np.isnan(raw[j, i]) else value
+                value = (min(max(raw[k, i], low), high) - mean) / spread
+                standard[k, i] = 0.0 if np.isnan(raw[k, i]) else value
         for term in range(len(column)):
             for i in range(count):
                 product[i] = 1.0

@@ -20,7 +20,7 @@ def test_the_sampler_matches_the_posterior_by_enumeration():
     prior = np.r_[1, np.full(6, 1 / 6)]
     odds = prior * norm.pdf(slopes[:, None], scale=np.sqrt(sizes + 1 / rows))
     odds /= odds.sum(axis=1, keepdims=True)
-    mean, _, present = gibbs.sample(problem, 0)
+    mean, _, present = gibbs.sample(problem, 0, gibbs.SWEEPS)
     assert np.allclose(present, 1 - odds[:, 0], atol=0.01)
     assert np.allclose(mean, slopes * (odds @ (sizes / (sizes + 1 / rows))), rtol=0.02)
 
