@@ -1,6 +1,6 @@
 """Whether each column of a spec can play its role, judged from the dataset's summary."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from engine.arms import check_arm_sizes, invalid_propensity
 from engine.errors import InputError
@@ -18,7 +18,7 @@ def check_roles(spec: ModelSpec) -> None:
     central = [("the outcome", spec.outcome.column)]
     central += [("a treatment", treatment.column) for treatment in spec.treatments]
     central += [] if spec.instrument is None else [("the instrument", spec.instrument)]
-    others = {
+    others: dict[str, Sequence[str | None]] = {
         "a feature": spec.features,
         "a confounder": spec.confounders,
         "the weight": [spec.weight],

@@ -30,7 +30,7 @@ def covariance(influence: Floats, clusters: Ints) -> Floats:
 def _one_way(influence: Floats, cluster: Ints | None) -> Floats:
     count = len(influence)
     if cluster is not None:
-        count = np.count_nonzero(np.bincount(cluster))
+        count = int(np.count_nonzero(np.bincount(cluster)))
         influence = np.column_stack([np.bincount(cluster, column) for column in influence.T])
     return influence.T @ influence * count / max(count - 1, 1)
 
