@@ -11,7 +11,7 @@ from engine.inference.overlap import floors
 from engine.inference.resample import Units
 from engine.inference.sandwich import ratio
 from engine.learners.choose import learn
-from engine.learners.options import LearnerOptions, Learners
+from engine.learners.options import Lasso, LearnerOptions, Learners, Linear
 from engine.learners.task import Task, Tuned, combine
 from engine.model.inputs import Binning, Inputs
 from engine.model.predictors import Fixed, join
@@ -65,6 +65,10 @@ class Nuisances:
         sample = self.sample
         if not sample.has_confounders:
             return self.features
+        if all(isinstance(learner, Linear | Lasso) for _, learner in self.learners):
+            # No tree will read bins, and with hundreds of confounders they cost as much as a fit.
+            no_bins = np.empty((sample.rows, 0), np.uint8)
+            return Inputs(sample.covariates, no_bins, sample.labels, np.empty(0, np.int64))
         return Binning.fit(sample.covariates, sample.labels)(sample.covariates)
 
     @cached_property

@@ -38,11 +38,9 @@ def diagnose(
     run: Run,
     row_cost: float = 10.0,
     effects: list[Json] | None = None,
-    selects: bool = True,
 ) -> tuple[Json, list[Notice]]:
     """`effects` names the columns of `predict`, and `row_cost` is its time in µs a row.
 
-    `selects` says that the estimator picks terms or candidates on all rows, as a forest does not.
     Scores measure mean effects, so quantile effects get only the checks that need no scores.
     """
     sample, random = nuisances.sample, run.random("diagnostics")
@@ -82,7 +80,7 @@ def diagnose(
             found["profiles"].append(effect | {"feature": feature.name, "bins": bins})
     if scored:
         terms = linear_terms(features, schema)
-        choices = sample.feature_count if selects else 0
+        choices = sample.feature_count
         found |= _against_scores(effects, predicted, scores[rows], terms, sampling, choices)
         notices += narrowed + _miscalibrated(found["calibration"])
     return found, notices

@@ -65,7 +65,7 @@ def _profile(inputs: Inputs) -> Profile:
             terms[index] = [(Factor(index, LINE),)]
             ordered = np.sort(present[:: len(present) // _PROFILE_ROWS + 1])
             if ((ordered > low) & (ordered < high)).any():
-                places = np.linspace(0, len(ordered) - 1, 101).round().astype(int)
+                places = (np.arange(101) * (len(ordered) - 1) + 50) // 100
                 percentiles[index] = (ordered[places] - mean) / spread
         if len(present) < len(column):
             terms[index].append((Factor(index, MISSING),))

@@ -35,13 +35,15 @@ def tune(options: Linear | Lasso, task: Task, run: Run) -> Tuned:
 
     if not task.binary:
         grams = fold_grams(task, basis, run)
-        chosen = _cross_validate(grams, run) if penalty is None else penalty
-        found = run.map(lambda fold: _path(others(grams, fold), [chosen])[:, 0], folds)
+        training = [others(grams, fold) for fold in folds]
+        chosen = _cross_validate(grams, training, run) if penalty is None else penalty
+        found = run.map(lambda each: _path(each, [chosen])[:, 0], training)
     else:
         if penalty is None:
             # The penalty is chosen on the quadratic around a pilot fit; folds are then fitted anew.
             pilot = solve(task, task.used, 1 / np.sqrt(len(task.used)))
-            penalty = _cross_validate(fold_grams(task, basis, run, pilot), run)
+            grams = fold_grams(task, basis, run, pilot)
+            penalty = _cross_validate(grams, [others(grams, fold) for fold in folds], run)
         chosen = penalty
         found = run.map(lambda fold: solve(task, task.training(fold), chosen), folds)
 
@@ -72,7 +74,7 @@ def _path(problem: Gram, penalties: list[float]) -> Floats:
     return problem.unscale(standard)
 
 
-def _cross_validate(grams: list[Gram], run: Run) -> float:
+def _cross_validate(grams: list[Gram], training: list[Gram], run: Run) -> float:
     """The penalty with the least held-out error, between no terms and the level of noise."""
     whole = sum(grams[1:], grams[0])
     largest = np.abs(whole.correlation[:-1, -1]).max(initial=0.0)
@@ -85,7 +87,7 @@ def _cross_validate(grams: list[Gram], run: Run) -> float:
     smallest = min(0.3 * np.sqrt(max(unexplained, 1e-6) / whole.rows), largest / 3)
     penalties = [1.0, *np.geomspace(largest, smallest, _PENALTIES + 1)[1:]]
     errors = run.map(
-        lambda fold: grams[fold].squared_error(_path(others(grams, fold), penalties)),
+        lambda fold: grams[fold].squared_error(_path(training[fold], penalties)),
         range(len(grams)),
     )
     return float(penalties[np.argmin(np.sum(errors, axis=0))])
