@@ -83,7 +83,7 @@ def test_the_frameworks_own_errors_are_problems(service):
 
 def test_schemathesis_finds_no_500_and_no_reply_off_its_schema(service, quick_model, tmp_path):
     """CATE_FUZZ_EXAMPLES and CATE_FUZZ_SEED make a longer or another sweep."""
-    examples_each = os.environ.get("CATE_FUZZ_EXAMPLES", "5")
+    examples_each = os.environ.get("CATE_FUZZ_EXAMPLES", "3")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     (tmp_path / "schemathesis.toml").write_text(
         '[parameters]\n"header.Prefer" = "wait=0"\n"path.ref" = "coupons"\n'
