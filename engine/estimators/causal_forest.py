@@ -140,12 +140,15 @@ class Forest:
         if len(sizes) == 1:
             return max(1, min(sizes[0], rarest // 12)), 0.0
         count = 48 if sample.rows < 20_000 else 24 if sample.rows < 250_000 else 16
-        losses: dict[int, float] = {}
-        for size in reversed(sizes):
+        best, least = sizes[-1], np.zeros(0)
+        for done, size in enumerate(reversed(sizes), start=1):
             bags = self.bags(size, (count, 2 if sample.rows < 20_000 else 1), run.silent())
             first, second = (self.out_of_bag(bags[k::2], rows, run.silent()) for k in (0, 1))
-            losses[size] = float(np.sum(weight * (target - first) * (target - second)))
-            run.report(len(losses) / len(sizes))
-            if min(losses, key=losses.__getitem__) > 3 * size:
+            loss = np.sum(weight * (target - first) * (target - second), axis=1)
+            # Smaller leaves have to win by half a standard error: luck alone often favours one.
+            if done == 1 or np.sum(least - loss) > 0.5 * np.linalg.norm(least - loss):
+                best, least = size, loss
+            run.report(done / len(sizes))
+            if best > 3 * size:
                 break
-        return min(losses.items(), key=lambda trial: trial[1])
+        return best, float(np.sum(least))
