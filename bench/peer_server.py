@@ -29,13 +29,17 @@ class Effects(BaseModel):
 
 def make_app():
     draw, app = draw_of(ROWS), FastAPI()
-    model = CausalForestDML(
-        model_y=LGBMRegressor(verbose=-1),
-        model_t=LGBMClassifier(verbose=-1),
-        discrete_treatment=True,
-        random_state=1,
+    # Its default of all cores is faster for a batch, and one thread for a single row.
+    single, threaded = (
+        CausalForestDML(
+            model_y=LGBMRegressor(verbose=-1),
+            model_t=LGBMClassifier(verbose=-1),
+            discrete_treatment=True,
+            n_jobs=jobs,
+            random_state=1,
+        ).fit(draw.outcome, draw.treatment, X=draw.features)
+        for jobs in (1, -1)
     )
-    model.fit(draw.outcome, draw.treatment, X=draw.features)
 
     @app.post("/empty")
     async def empty(request: Request) -> Response:
@@ -44,7 +48,7 @@ def make_app():
 
     def predict(body: Rows) -> Effects:
         features = np.array([[row[name] for name in names] for row in body.rows])
-        found = model.effect_inference(features)
+        found = (single if len(features) == 1 else threaded).effect_inference(features)
         lower, upper = (np.ravel(bound).tolist() for bound in found.conf_int())
         return Effects(estimate=np.ravel(found.point_estimate).tolist(), lower=lower, upper=upper)
 

@@ -72,9 +72,14 @@ add_version_routes(router, MODELS, "models", ModelView, ("Models", "Releases"))
     responses={200: {"content": binary("application/octet-stream")}},
 )
 def export_model(service: Shared, ref: ModelRef) -> Response:
-    """The model as one file, for `import` or for `engine.model.file.load` in Python."""
+    """The model as one file, for `import` or for `engine.model.file.load` in Python.
+
+    An orthogonal forest with `local: "query"` holds its training rows, and its file's name says so.
+    """
     version = service.store.models.get(ref)
-    return download(service.store.files, version.folder, MODEL_FILE, f"{version.ref}.safetensors")
+    codes = {warning["code"] for warning in version.record["warnings"]}
+    name = version.ref + "-with-training-rows" * ("holds_training_rows" in codes)
+    return download(service.store.files, version.folder, MODEL_FILE, f"{name}.safetensors")
 
 
 @router.post(

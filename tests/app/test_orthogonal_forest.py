@@ -34,3 +34,5 @@ def test_quantiles_in_query_mode(service):
         assert found["lower"][0] < truth < found["upper"][0] < found["lower"][0] + 3
     reply = service.http.post(f"/v1/models/{model}/predict", json={"columns": {"x": [0.5] * 1001}})
     refused(reply, 413, "1,000")
+    exported = service.http.get(f"/v1/models/{model}/export")
+    assert "with-training-rows" in exported.headers["content-disposition"]
