@@ -88,7 +88,7 @@ class Nuisances:
         return replace(task, inputs=self.features, weight=np.array(weight), binary=False)
 
     def regress(self, learner: LearnerOptions, task: Task) -> Floats:
-        return learn(learner, task, self.run).out_of_fold(task.inputs, task.folds)[:, 0]
+        return learn(learner, task, self.run).out_of_fold(task.inputs, task.folds, self.run)[:, 0]
 
     def pair(self, arm: int) -> Floats:
         """1 for the rows of this arm and of control."""
@@ -171,7 +171,7 @@ class Nuisances:
         """(rows, arms): the expected outcome under each arm."""
         arms = np.eye(self.sample.effects + 1)[:, 1:]
         each = combine(lambda model: join([Fixed(model, arm) for arm in arms]), self.outcome_model)
-        return each.out_of_fold(self.covariates, self.folds)
+        return each.out_of_fold(self.covariates, self.folds, self.run)
 
     @cached_property
     def direct_outcome_residual(self) -> Floats:

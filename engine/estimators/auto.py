@@ -54,7 +54,10 @@ def fit(nuisances: Nuisances, options: Auto, replicates: int | None, run: Run) -
             ):
                 candidates[label] = on_features(nuisances, contrast, Stack(), part)
         held_out = np.hstack(
-            [each.out_of_fold(task.inputs, task.folds) for each in candidates.values()]
+            [
+                each.out_of_fold(task.inputs, task.folds, nuisances.run)
+                for each in candidates.values()
+            ]
         )
         weights, losses = stack_weights(
             held_out, task, nuisances.units, run.random("stack", effect)

@@ -66,7 +66,7 @@ def replicate(nuisances: Nuisances, learner: Tuned, replicates: int | None, run:
     )
     return Estimate(
         Replicated(point, join(draws) if draws else None),
-        learner.out_of_fold(nuisances.features, nuisances.folds),
+        learner.out_of_fold(nuisances.features, nuisances.folds, nuisances.run),
         "half_samples",
         {"replicates": replicates},
         degrees_of_freedom=max(replicates - 1, 1),

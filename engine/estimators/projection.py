@@ -19,7 +19,7 @@ def chain(
 ) -> Tuned:
     """The stages' learners side by side. Every fold and replicate refits the whole chain."""
     inputs = nuisances.covariates
-    pilot = first.out_of_fold(inputs, nuisances.folds)
+    pilot = first.out_of_fold(inputs, nuisances.folds, nuisances.run)
     seconds = [learn(learner, stage(pilot), run) for stage in stages]
 
     def follow(model: Predictor, rows: Bools | None) -> Predictor:

@@ -15,7 +15,7 @@ _PENALTIES = (30.0, 8.0, 2.0)
 # Up to this many rows, quasi-Newton steps on all of them; past it, small batches.
 _FULL_BATCH_ROWS = 20_000
 _ITERATIONS = 100
-_BATCHES = 4000
+_STEPS = 250
 
 
 def tune(options: NeuralNetwork, task: Task, run: Run) -> Tuned:
@@ -56,15 +56,16 @@ def _train(
     )
     if len(rows) > _FULL_BATCH_ROWS:
         # scikit-learn divides the penalty by the batch's size, not the sample's.
-        size = max(1024, len(rows) // 100)
-        epochs = max(5, _BATCHES * 1024 // (4 * len(rows)))
+        # Large batches let NumPy work outside the GIL, so that folds can share threads.
+        size = max(4096, len(rows) // 100)
+        epochs = max(5, _STEPS * size // len(rows))
         network.set_params(
             solver="adam",
             alpha=penalty * size / len(rows),
             batch_size=size,
-            learning_rate_init=0.01,
+            learning_rate_init=0.03,
             max_iter=epochs,
-            tol=0,
+            n_iter_no_change=epochs,
         )
     network.fit(predict(lines, task.inputs, rows), (target - centre) / spread, sample_weight=weight)
     (first, second), (first_bias, second_bias) = network.coefs_, network.intercepts_

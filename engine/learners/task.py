@@ -11,6 +11,7 @@ from scipy.special import expit
 from engine.arrays import Bools, Floats, Ints
 from engine.model.inputs import Inputs
 from engine.model.predictors import Predictor
+from engine.run import Run
 
 # Rows at a time, so that no expansion of all rows is ever in memory.
 BLOCK = 8192
@@ -72,11 +73,19 @@ class Tuned:
     folds: Sequence[Predictor]  # the k-th never saw fold k
     fit: Fit
 
-    def out_of_fold(self, inputs: Inputs, folds: Ints) -> Floats:
+    def out_of_fold(self, inputs: Inputs, folds: Ints, run: Run | None = None) -> Floats:
         found = np.empty((inputs.rows, self.folds[0].outputs))
-        for fold, predictor in enumerate(self.folds):
-            rows = np.flatnonzero(folds == fold)
-            found[rows] = predict(predictor, inputs, rows)
+
+        def fill(piece: tuple[Predictor, Ints]) -> None:
+            found[piece[1]] = predict(piece[0], inputs, piece[1])
+
+        run = run or Run()
+        pieces = [
+            (predictor, rows)
+            for fold, predictor in enumerate(self.folds)
+            for rows in np.array_split(np.flatnonzero(folds == fold), run.threads)
+        ]
+        run.map(fill, pieces)
         return found
 
 
