@@ -14,6 +14,8 @@ from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, Factor, Term, Terms
 LINES, CURVES, LABELS, PAIRS, ARM_LINES = range(5)
 
 _CURVE_BUDGET = 240
+# The commonest labels get terms. The boosting that follows this model takes the others.
+_LABEL_BUDGET = 300
 # The percentiles at which curves bend: the first set that the budget allows.
 _BENDS = ([2, 8, 18, 28, 39, 50, 61, 72, 82, 92, 98], [5, 23, 41, 59, 77, 95], [12, 50, 88], [50])
 _SCREENED_ROWS = 30_000
@@ -34,10 +36,12 @@ def main_components(task: Task) -> list[Component]:
     known = profile(task.inputs)
     curved = sum(each is not None for each in known.percentiles)
     bends = next((each for each in _BENDS if len(each) * curved <= _CURVE_BUDGET), [])
+    most_labels = max(8, _LABEL_BUDGET // max(1, int(np.count_nonzero(task.inputs.labels))))
     found = []
     for column, terms in enumerate(known.terms):
         if task.inputs.labels[column] and terms:
-            found.append(Component(LABELS, (column,), terms))
+            gaps = [term for term in terms[most_labels:] if term[0].kind != EQUALS]
+            found.append(Component(LABELS, (column,), terms[:most_labels] + gaps))
             continue
         found += [Component(LINES, (column,), [term]) for term in terms]
         if bends and (percentiles := known.percentiles[column]) is not None:
