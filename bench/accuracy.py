@@ -15,9 +15,9 @@ from scipy.stats import gmean
 
 from bench import designs, peers
 from bench.tables import print_table, verdict
+from engine.estimators.registry import ESTIMATORS
 from engine.fit import fit
-from engine.registry import ESTIMATORS
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 
 SEEDS = (0, 1)
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from bench.tables import print_table
 from engine.fit import fit
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 
 FEATURES = ["x1", "x2", "x3", "x4", "x5"]
 

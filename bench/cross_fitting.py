@@ -16,10 +16,10 @@ from bench.tables import print_table
 from engine.estimators import dml
 from engine.learners.choose import learn
 from engine.nuisance import Nuisances
-from engine.prepare import prepare
-from engine.resolve import resolve
 from engine.run import Run
-from engine.spec import ModelSpec
+from engine.sample.prepare import prepare
+from engine.spec.resolve import resolve
+from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
 
 ROWS, EFFECT = 1000, 0.5

@@ -125,7 +125,7 @@ def prices(options):
 
 def size(options):
     from engine.fit import fit
-    from engine.spec import ModelSpec
+    from engine.spec.spec import ModelSpec
 
     def rows():
         for estimator in options.estimators:
@@ -149,8 +149,8 @@ def size(options):
 
 def _judge(fitted, new, seed):
     from engine.evaluation.fresh import fresh_scores
-    from engine.observations import read_sample
     from engine.run import Run
+    from engine.sample.observations import read_sample
 
     model = fitted.model
     sample = read_sample(new.frame(), model.spec, model.arms, fitted.prepared.covariate_schema)[0]

@@ -19,7 +19,7 @@ from bench.peers import CACHE
 from bench.service import Service
 from bench.tables import print_table, verdict
 from engine.fit import fit
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 
 SUPPORTS, SLOW_SUPPORTS = (1, 5, 10, 20, 30), (1, 10, 30)
 SLOW_DRAWS = 3

@@ -17,7 +17,7 @@ import polars as pl
 from bench.service import Service
 from bench.serving import ARROW, JSON, median_seconds
 from bench.tables import print_table
-from engine.registry import ESTIMATORS
+from engine.estimators.registry import ESTIMATORS
 
 SHAPES = {
     "tiny": {"rows": 500, "numbers": 5},

@@ -18,10 +18,10 @@ from engine.inference.sandwich import degrees_of_freedom
 from engine.inference.scores import effect_scores, residual_signal
 from engine.model.model import Model
 from engine.nuisance import Nuisances
-from engine.prepare import Prepared, prepare
-from engine.resolve import resolve
 from engine.run import Progress, Run
-from engine.spec import ModelSpec
+from engine.sample.prepare import Prepared, prepare
+from engine.spec.resolve import resolve
+from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
 
 

@@ -16,7 +16,7 @@ from engine.learners.task import Task, Tuned, combine
 from engine.model.inputs import Binning, Inputs
 from engine.model.predictors import Fixed, join
 from engine.run import Run
-from engine.sample import Sample, is_binary
+from engine.sample.sample import Sample, is_binary
 from engine.table.schema import FeatureSchema
 
 # Standard errors past which stated probabilities are taken to be wrong.

@@ -4,14 +4,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from engine.estimators.options import CausalForest, OrthogonalForest
+from engine.estimators.registry import ESTIMATORS
 from engine.fit import estimator
 from engine.learners import smooth
 from engine.learners.export import export
 from engine.model import warm
 from engine.nuisance import Nuisances
-from engine.registry import ESTIMATORS
 from engine.run import Run
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 
 def warm_up() -> None:

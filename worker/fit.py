@@ -3,7 +3,7 @@
 from engine.evaluation import evidence
 from engine.fit import fit
 from engine.model.file import save
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from store.leases import Outcome
 from store.versions import MODEL, MODEL_FILE, Draft
 from worker.attempt import Attempt

@@ -17,10 +17,10 @@ from app.schemas import ModelRef, Name, Open
 from app.service import Shared
 from app.uploads import file_body, receive_file
 from app.versioned import add_version_routes, describe
-from engine import registry
+from engine.estimators import registry
 from engine.model.file import load
-from engine.resolve import resolve
-from engine.spec import ModelSpec
+from engine.spec.resolve import resolve
+from engine.spec.spec import ModelSpec
 from engine.table.summary import TableSummary
 from store.versions import MODEL, MODEL_FILE, Draft
 

@@ -15,7 +15,7 @@ from app.service import Shared
 from engine.forest.weights import check_weighs, row_weights
 from engine.inference.overlap import effective_size
 from engine.model.model import Model
-from engine.prepare import prepare
+from engine.sample.prepare import prepare
 from store.datasets import DATA_FILE
 from store.errors import Conflict, NotFound
 from store.store import Store

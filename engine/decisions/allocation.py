@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from engine.arrays import Floats, Ints
-from engine.spec import Part
+from engine.spec.spec import Part
 
 # A lottery is not worth its randomness for less than this share of the budget.
 _NEGLIGIBLE = 0.005

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from engine.arrays import Floats
 from engine.errors import InputError, Notice, notice
-from engine.spec import ModelSpec, Part
+from engine.spec.spec import ModelSpec, Part
 from engine.table.labels import find_label
 from engine.table.wording import listed, quoted
 

@@ -14,7 +14,7 @@ from engine.decisions.economics import Budget, arm_position, net_gains
 from engine.decisions.tree import Node
 from engine.errors import InputError, Notice, notice
 from engine.evaluation.hashing import Hashes, hash_rows, scramble
-from engine.spec import Part
+from engine.spec.spec import Part
 from engine.table.wording import LISTED_ROWS, row_list
 
 Explore = Annotated[

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, Tag
 
 from engine.decisions.economics import MOST
-from engine.spec import Part
+from engine.spec.spec import Part
 
 
 class Column(Part):

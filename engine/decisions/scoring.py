@@ -17,7 +17,7 @@ from engine.evaluation.hashing import Hashes, hash_ids, scramble
 from engine.evaluation.sampling import LEVEL, Json, Level
 from engine.model.model import Model
 from engine.run import Run
-from engine.spec import Part
+from engine.spec.spec import Part
 from engine.table.wording import LISTED_ROWS, listed, unknown_column
 
 STATISTICS = ("estimate", "std_error", "lower", "upper")

@@ -16,8 +16,8 @@ from engine.evaluation.sampling import Json, Sampling
 from engine.evaluation.support import check_judgeable, overlapping_rows, some_rows
 from engine.evaluation.unseen import check_variation
 from engine.model.model import Model
-from engine.observations import build_sample
 from engine.run import Run
+from engine.sample.observations import build_sample
 
 # A threshold read from this many rows misses its budget by well under 1%.
 _POPULATION = 200_000

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from engine.arrays import Bools, Floats, Ints
 from engine.evaluation.bins import value_text
-from engine.spec import Part
+from engine.spec.spec import Part
 from engine.table.feature import Feature
 from engine.table.schema import FeatureSchema
 

@@ -10,7 +10,7 @@ from engine.table.summary import ColumnSummary, TableSummary
 from engine.table.wording import quoted
 
 if TYPE_CHECKING:
-    from engine.spec import ModelSpec
+    from engine.spec.spec import ModelSpec
 
 # Solving for dml's coefficients costs rows × their number squared.
 MAX_COEFFICIENTS = 1000

@@ -14,8 +14,8 @@ from engine.evaluation.sensitivity import robustness
 from engine.evaluation.support import LEAST_ROWS, overlapping_rows, some_rows, strong_instrument
 from engine.inference.scores import has_arm_scores
 from engine.nuisance import Nuisances
-from engine.prepare import Prepared
 from engine.run import Run
+from engine.sample.prepare import Prepared
 from engine.table.wording import quoted
 
 # A check looks at a random part of the rows where all of them would pass either size.

@@ -15,7 +15,7 @@ from engine.learners.options import LearnerOptions
 from engine.learners.task import Task, Tuned
 from engine.nuisance import Nuisances
 from engine.run import Run
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 # About how many rows the nuisances learn from. With known probabilities the outcome model only
 # lowers the noise; estimated ones must also keep the bias below the error of all the rows.

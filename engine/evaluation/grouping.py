@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from engine.arrays import Floats, Ints
 from engine.errors import InputError, LimitError
 from engine.evaluation.bins import quantile_edges, short_edges, value_text
-from engine.spec import ModelSpec, Part
+from engine.spec.spec import ModelSpec, Part
 from engine.table.feature import Feature, learn_feature
 from engine.table.wording import quoted
 

@@ -19,7 +19,7 @@ from engine.evaluation.support import arm_shares, check_mean_effects
 from engine.inference import overlap
 from engine.inference.sandwich import covariance
 from engine.model.model import Model
-from engine.spec import Part
+from engine.spec.spec import Part
 from engine.table.labels import find_label
 from engine.table.wording import listed, quoted
 

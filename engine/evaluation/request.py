@@ -11,7 +11,7 @@ from engine.evaluation.sampling import LEVEL, Level
 from engine.evaluation.support import check_mean_effects, has_choices
 from engine.evaluation.unseen import Candidate
 from engine.model.model import Model
-from engine.spec import ModelSpec, Propensity
+from engine.spec.spec import ModelSpec, Propensity
 
 
 def _share(value: Any) -> Any:

@@ -15,7 +15,7 @@ import polars as pl
 
 from engine.arrays import Bools, Floats, Ints
 from engine.evaluation.hashing import Hashes, hash_ids, hash_rows
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 
 def _content(sample: Sample) -> tuple[Floats, ...]:

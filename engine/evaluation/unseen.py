@@ -6,16 +6,16 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from engine.arms import MIN_ARM_ROWS
 from engine.arrays import Bools, Floats, Ints
 from engine.errors import InputError, Notice, notice
 from engine.evaluation.evidence import Evidence
 from engine.evaluation.support import check_judgeable
 from engine.model.model import Model
-from engine.observations import build_sample, usable_rows
-from engine.roles import MIN_CLUSTERS
-from engine.sample import Sample
-from engine.spec import ModelSpec
+from engine.sample.observations import build_sample, usable_rows
+from engine.sample.sample import Sample
+from engine.spec.arms import MIN_ARM_ROWS
+from engine.spec.roles import MIN_CLUSTERS
+from engine.spec.spec import ModelSpec
 from engine.table.feature import learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.wording import counted, quoted, unknown_column

@@ -21,7 +21,7 @@ from engine.model.trees import Trees, find_leaves
 from engine.orthogonal import sampling
 from engine.orthogonal.predict import QueriedOrthogonalForest, StoredOrthogonalForest
 from engine.run import Run
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 WEIGHING = ("causal_tree", "causal_forest", "orthogonal_forest")
 

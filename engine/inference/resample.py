@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from engine.arrays import Bools, Ints
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 
 class Units:

@@ -21,7 +21,7 @@ from engine.model.effects import Allowance
 from engine.model.inputs import Binning
 from engine.model.model import Model
 from engine.model.parts import PARTS, require
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from engine.table.schema import FeatureSchema
 
 FORMAT_VERSION = 1

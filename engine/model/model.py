@@ -13,7 +13,7 @@ from engine.kernel import kernel
 from engine.model.effects import Allowance, Effects
 from engine.model.inputs import Binning
 from engine.run import Run
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from engine.table.schema import FeatureSchema
 
 _BLOCK = 1024

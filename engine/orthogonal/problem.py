@@ -15,7 +15,7 @@ from engine.learners.task import BLOCK
 from engine.model.inputs import Inputs
 from engine.orthogonal.equations import ARMS, INSTRUMENT, SLOPES, THRESHOLDS, Equation
 from engine.orthogonal.quantiles import THRESHOLD_COUNT, at_most, thresholds
-from engine.sample import Sample, is_binary
+from engine.sample.sample import Sample, is_binary
 
 if TYPE_CHECKING:
     from engine.nuisance import Nuisances

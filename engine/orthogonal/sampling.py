@@ -11,7 +11,7 @@ from engine.forest.bags import honest_halves
 from engine.forest.split import MAX_ROWS
 from engine.inference.resample import Units
 from engine.run import Run
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 # A half is halved for a bag and again for honesty, and no part may be empty.
 _LEAST_UNITS = 8

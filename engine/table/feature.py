@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from engine.arrays import Bools, Floats
 from engine.errors import InputError, Notice, notice
-from engine.sample import MAX_LABELS
+from engine.sample.sample import MAX_LABELS
 from engine.table.columns import LARGEST, ColumnType, as_numbers, column_type, tidy, unreadable
 from engine.table.labels import (
     count_labels,

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from engine.estimators.registry import ESTIMATORS
 from engine.fit import fit
-from engine.registry import ESTIMATORS
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 
 
 def each_estimator(*needs, but=()):

@@ -5,7 +5,7 @@ import pytest
 from engine.decisions import scoring
 from engine.fit import fit
 from engine.run import Run
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from tests.decision_data import FOREST
 
 

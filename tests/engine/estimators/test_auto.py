@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bench import designs
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from tests.engine.fitting import quick_fit
 
 

@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from engine.errors import InputError
-from engine.registry import ESTIMATORS
-from engine.resolve import resolve
+from engine.estimators.registry import ESTIMATORS
+from engine.spec.resolve import resolve
 from engine.table.summary import summarize
 from tests.engine.fitting import numbers, quick_fit, quick_spec
 

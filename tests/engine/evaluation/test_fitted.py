@@ -12,7 +12,7 @@ from app.pages.verdict import verdict
 from engine.evaluation import evidence
 from engine.evaluation.groups import GroupOptions, group_effects
 from engine.fit import fit
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from tests.decision_data import FOREST, codes, covers
 
 ROWS = 2000

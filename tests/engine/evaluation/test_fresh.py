@@ -3,7 +3,7 @@ import pytest
 
 from engine.evaluation import fresh
 from engine.run import Run
-from engine.sample import Sample
+from engine.sample.sample import Sample
 from tests.decision_data import covers
 
 

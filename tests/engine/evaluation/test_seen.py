@@ -6,7 +6,7 @@ import pytest
 
 from engine.evaluation.hashing import hash_ids, hash_keys
 from engine.evaluation.seen import Seen
-from engine.sample import Sample
+from engine.sample.sample import Sample
 
 
 def sample(values):

@@ -12,7 +12,7 @@ from engine.errors import InputError
 from engine.fit import fit
 from engine.model.file import load, save
 from engine.orthogonal.quantiles import Quantiles, at_most, thresholds
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 from tests.engine.fitting import codes, numbers, predict, quick_fit
 
 NAME = "orthogonal_forest"

@@ -19,7 +19,7 @@ from engine.orthogonal.halves import halve
 from engine.orthogonal.problem import pose
 from engine.orthogonal.sampling import fillings, sides
 from engine.run import Run
-from engine.spec import ModelSpec
+from engine.spec.spec import ModelSpec
 
 POINTS = np.array([[0.1], [0.45], [0.8]])
 

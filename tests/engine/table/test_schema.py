@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from engine.errors import InputError
-from engine.sample import MAX_LABELS
+from engine.sample.sample import MAX_LABELS
 from engine.table.feature import learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.spelling import Spelling
@@ -191,7 +191,7 @@ def test_the_rarest_labels_share_the_last_code(count, unseen):
 def test_reading_and_encoding_need_no_heavy_library(tmp_path):
     script = """
 import sys, pathlib
-import engine.prepare, engine.resolve
+import engine.sample.prepare, engine.spec.resolve
 from engine.table.upload import ReadOptions, convert
 path = pathlib.Path(sys.argv[1])
 path.write_text("x,y\\n1,a\\n2,b\\n")

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
-from engine.arms import SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
 from engine.arrays import Bools, Floats, Ints
 from engine.errors import InputError, Notice, notice
-from engine.roles import check_positive, check_weights, missing_values
-from engine.sample import Sample
-from engine.spec import Measure, ModelSpec
+from engine.sample.sample import Sample
+from engine.spec.arms import SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
+from engine.spec.roles import check_positive, check_weights, missing_values
+from engine.spec.spec import Measure, ModelSpec
 from engine.table.columns import LARGEST, as_numbers, tidy
 from engine.table.labels import count_labels, distinct_values, find_label, merge_spellings
 from engine.table.schema import FeatureSchema

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from engine.arms import check_arm_sizes, invalid_propensity, match_propensity, order_arms
 from engine.errors import InputError, LimitError
+from engine.estimators.registry import check_support
 from engine.limits import Limits
-from engine.registry import check_support
-from engine.roles import check_columns, check_roles
-from engine.spec import Estimand, ModelSpec, Propensity, Treatment
+from engine.spec.arms import check_arm_sizes, invalid_propensity, match_propensity, order_arms
+from engine.spec.roles import check_columns, check_roles
+from engine.spec.spec import Estimand, ModelSpec, Propensity, Treatment
 from engine.table.labels import find_label, merge_spellings
 from engine.table.summary import LISTED_VALUES, ColumnSummary, TableSummary
 from engine.table.wording import listed, quoted, unknown_column

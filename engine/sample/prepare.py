@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from engine.arms import check_arm_sizes, order_arms
 from engine.arrays import Ints
 from engine.errors import InputError, Notice, notice
-from engine.observations import build_sample, usable_rows
-from engine.roles import check_cluster_count, check_row_count, constant_column, missing_ids
 from engine.run import Run
-from engine.sample import Sample
-from engine.spec import ModelSpec
+from engine.sample.observations import build_sample, usable_rows
+from engine.sample.sample import Sample
+from engine.spec.arms import check_arm_sizes, order_arms
+from engine.spec.roles import check_cluster_count, check_row_count, constant_column, missing_ids
+from engine.spec.spec import ModelSpec
 from engine.table.feature import learn_feature
 from engine.table.labels import count_labels, distinct_values, merge_spellings
 from engine.table.schema import FeatureSchema

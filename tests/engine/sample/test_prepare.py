@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from engine.errors import InputError
-from engine.observations import read_sample
-from engine.prepare import prepare
-from engine.resolve import resolve
-from engine.spec import ModelSpec
+from engine.sample.observations import read_sample
+from engine.sample.prepare import prepare
+from engine.spec.resolve import resolve
+from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
 
 ROW = np.arange(600)

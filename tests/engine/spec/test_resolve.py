@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from engine.errors import InputError
-from engine.resolve import resolve
-from engine.spec import ModelSpec
+from engine.spec.resolve import resolve
+from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
 from tests.engine.limits import SmallLimits
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from engine.arms import check_arm_sizes, invalid_propensity
 from engine.errors import InputError
-from engine.spec import Measure, ModelSpec
+from engine.spec.arms import check_arm_sizes, invalid_propensity
+from engine.spec.spec import Measure, ModelSpec
 from engine.table.labels import merge_spellings
 from engine.table.summary import ColumnSummary
 from engine.table.wording import counted, listed, quoted

@@ -16,7 +16,7 @@ from engine.learners.options import Options, typed
 from engine.table.summary import TableSummary
 
 if TYPE_CHECKING:
-    from engine.spec import ModelSpec
+    from engine.spec.spec import ModelSpec
 
 Capability = Literal[
     "discrete", "continuous", "several_treatments", "instrument", "two_way_clusters", "quantiles"

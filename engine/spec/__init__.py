@@ -1,0 +1,1 @@
+"""What a user asks for, and its checks against a dataset's summary."""
