@@ -17,10 +17,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from app import metrics
 from app.body import parse_json, read_body
-from app.routing import binary, schema_of
-from app.schemas import Strict, example
 from app.service import service_of
 from app.tables import TABLE_TYPES, read_table
+from app.web.routing import binary, schema_of
+from app.web.schemas import Strict, example
 from engine.arrays import Floats
 from engine.errors import InputError, Notice
 from engine.model.model import Model

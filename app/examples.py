@@ -7,7 +7,7 @@ Each customer also saw a random price for one product, whose elasticity is age /
 import numpy as np
 import polars as pl
 
-from app.schemas import EXAMPLE
+from app.web.schemas import EXAMPLE
 
 SPEC = {
     "name": EXAMPLE,

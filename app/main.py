@@ -19,10 +19,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-import engine.decisions.prices
+import engine.decisions.prices.search
 import engine.model.warm
-from app import errors, openapi
-from app.gate import Gate
 from app.routes import (
     datasets,
     decide,
@@ -38,11 +36,13 @@ from app.routes import (
 )
 from app.serve import PARENT_VARIABLE
 from app.service import Service
+from app.web import errors, openapi
+from app.web.gate import Gate
 from store.settings import Settings
 from store.store import Store
 from worker import logs, reading
-from worker.launchers import launcher_for
-from worker.sweep import Sweep
+from worker.queues.launchers import launcher_for
+from worker.queues.sweep import Sweep
 
 log = logging.getLogger("cate")
 
@@ -67,7 +67,7 @@ ROUTERS = [
 # Each compiles or loads kernels. The process is ready when all have run.
 WARM_UPS: list[Callable[[], None]] = [
     engine.model.warm.warm_up,
-    engine.decisions.prices.warm_up,
+    engine.decisions.prices.search.warm_up,
 ]
 
 

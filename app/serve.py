@@ -14,12 +14,12 @@ from pathlib import Path
 
 import uvicorn
 
-from app.access import is_loopback
 from app.cli import SETUP_FAILED
+from app.web.access import is_loopback
 from store.errors import SetupError, Unavailable
 from store.settings import Settings
 from store.store import Store
-from worker.launchers import RUNTIME_VARIABLE, doorbell, launcher_for
+from worker.queues.launchers import RUNTIME_VARIABLE, doorbell, launcher_for
 
 log = logging.getLogger("cate")
 

@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from app.cache import Cache, Kind, Loaded
 from store.errors import Unavailable
 from store.store import Store
-from worker.launchers import Launcher
+from worker.queues.launchers import Launcher
 
 Value = TypeVar("Value")
 

@@ -9,8 +9,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
 
 from app.body import chunks
-from app.routing import binary
 from app.service import service_of
+from app.web.routing import binary
 from engine.errors import InputError
 
 WRITE_BYTES = 2**21

@@ -148,7 +148,7 @@ def size(options):
 
 
 def _judge(fitted, new, seed):
-    from engine.evaluation.fresh import fresh_scores
+    from engine.evaluation.unseen.scores import fresh_scores
     from engine.run import Run
     from engine.sample.observations import read_sample
 

@@ -12,7 +12,7 @@ from store.errors import Conflict, NotFound
 from store.files import Files
 from store.names import is_name, new_id
 from store.paging import Page, page
-from store.tables import datasets, jobs
+from store.tables import UNFINISHED, datasets, jobs
 
 DATA_FILE = "data.parquet"
 NEWEST_FIRST = sa.select(datasets).order_by(datasets.c.created_at.desc(), datasets.c.id)
@@ -27,6 +27,10 @@ class Dataset:
     # The engine's `TableSummary` as JSON values.
     summary: dict[str, Any]
     created_at: float
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column["name"] for column in self.summary["columns"]]
 
 
 class Datasets:
@@ -71,7 +75,7 @@ class Datasets:
         with self._database.write() as connection:
             dataset = find(connection, ref)
             users = sa.select(jobs.c.id).where(
-                jobs.c.dataset == dataset.id, jobs.c.status.in_(("queued", "running"))
+                jobs.c.dataset == dataset.id, jobs.c.status.in_(UNFINISHED)
             )
             if job := connection.scalar(users):
                 raise Conflict(

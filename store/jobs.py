@@ -11,10 +11,9 @@ from store.errors import Conflict, NotFound, Unavailable
 from store.files import Files
 from store.names import is_name, new_id
 from store.paging import Page, page
-from store.tables import jobs
+from store.tables import UNFINISHED, jobs
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-UNFINISHED = ("queued", "running")
 LATEST = "latest"
 NEWEST_FIRST = sa.select(jobs).order_by(jobs.c.created_at.desc(), jobs.c.id)
 

@@ -13,7 +13,7 @@ from store.jobs import Jobs
 from store.leases import Leases
 from store.scratch import Scratch
 from store.settings import Settings
-from store.versions import MODEL, Versions
+from store.versions import MODEL, POLICY, Versions
 
 
 class Store:
@@ -31,6 +31,7 @@ class Store:
         self.jobs = Jobs(self.database, self.files, settings.max_queued_jobs)
         self.leases = Leases(self.database, settings)
         self.models = self.versions(MODEL)
+        self.policies = self.versions(POLICY)
 
     def versions(self, kind: str) -> Versions:
         return Versions(self.database, self.files, kind)

@@ -18,6 +18,9 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
+# The statuses of a job that has not ended.
+UNFINISHED = ("queued", "running")
+
 # One row: the identity of this database.
 installation = Table("installation", metadata, Column("id", String, primary_key=True))
 

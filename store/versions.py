@@ -15,7 +15,7 @@ from store.names import MAX_VERSION, NAME_RULE, is_name, new_id
 from store.paging import Page, page
 from store.tables import aliases, names, versions
 
-MODEL = "model"
+MODEL, POLICY = "model", "policy"
 MODEL_FILE = "model.safetensors"
 
 

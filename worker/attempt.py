@@ -21,6 +21,7 @@ from store.store import Store
 from store.versions import MODEL_FILE, Version
 from worker.child import Send
 from worker.problems import problem_for
+from worker.stored import read_columns
 
 Result = TypeVar("Result")
 RETRY_SECONDS = 0.5
@@ -38,12 +39,10 @@ def patiently(action: Callable[[], Result]) -> Result:
 class Attempt:
     def __init__(self, store: Store, job: Job, scratch: Path, send: Send) -> None:
         self.store = store
-        self.settings = store.settings
         self.job = job
         self.request = job.request
         self.threads = store.settings.threads
-        # Files written to `output` are stored when the job succeeds. `scratch` is thrown away.
-        self.scratch = scratch
+        # Files written here are stored when the job succeeds.
         self.output = scratch / "output"
         self._send = send
         self._fetched = ExitStack()
@@ -58,11 +57,8 @@ class Attempt:
     def dataset_file(self, dataset: str) -> Path:
         return self.file(patiently(partial(self.store.datasets.get, dataset)).folder, DATA_FILE)
 
-    def frame(self, dataset: str, columns: list[str] | None = None) -> pl.DataFrame:
-        frame = pl.scan_parquet(self.dataset_file(dataset), glob=False)
-        if columns is not None:
-            frame = frame.select(pl.selectors.by_name(columns))
-        return frame.collect()
+    def frame(self, dataset: str, columns: list[str]) -> pl.DataFrame:
+        return read_columns(self.dataset_file(dataset), columns)
 
     def version(self, kind: str, ref: str) -> Version:
         return patiently(partial(self.store.versions(kind).get, ref))

@@ -15,10 +15,11 @@ log = logging.getLogger("cate.worker")
 def work(settings: Settings, parent: int | None = None) -> None:
     """Run jobs until told to stop, or until the process `parent` is gone."""
     os.nice(settings.job_niceness)
+    # polars reads this as it is imported, so nothing above may import it.
     os.environ.setdefault("POLARS_MAX_THREADS", str(settings.threads))
     store = Store(settings)
     try:
-        from worker import kinds
+        from worker.jobs import kinds
     except OSError as error:
         raise SetupError(
             f"LightGBM cannot load the OpenMP library ({error}). Install it with "
@@ -35,11 +36,11 @@ def work(settings: Settings, parent: int | None = None) -> None:
     log.info("The worker is ready")
     try:
         if settings.redis_url:
-            from worker import redis_worker
+            from worker.queues import redis_worker
 
             redis_worker.work(supervisor)
         else:
-            from worker import local_worker
+            from worker.queues import local_worker
 
             local_worker.work(supervisor)
     finally:

@@ -25,7 +25,7 @@ from worker import logs
 from worker.attempt import Attempt
 from worker.child import Child, Exceeded, Send
 from worker.problems import Problem, problem, problem_for
-from worker.sweep import LOST
+from worker.queues.sweep import LOST
 
 log = logging.getLogger("cate.worker")
 

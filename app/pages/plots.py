@@ -15,9 +15,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from engine.arrays import Floats
 from engine.evaluation.bins import value_text
+from engine.evaluation.sampling import Json
 from engine.table.feature import Feature
 
-Json = dict[str, Any]
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#7b8494"
 
 matplotlib.rcParams.update(

@@ -1,14 +1,12 @@
 """A model's report. It needs only the model, so it outlives the dataset and survives export."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
+from engine.evaluation.sampling import Json
 from engine.model.model import Model
-
-Json = dict[str, Any]
 
 # Drawing is slow, and nobody reads more. The tables list every effect.
 MOST_EFFECTS = 6

@@ -1,12 +1,10 @@
 """What a model says, and how far to trust it, in words that a manager can read."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from app.pages.render import figure, percent
+from engine.evaluation.sampling import Json
 from engine.model.model import Model
-
-Json = dict[str, Any]
 
 _POPULATIONS = {
     "ate": "on average",

@@ -8,11 +8,11 @@ from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from app import examples
-from app.retries import IdempotencyKey, receipt_for
-from app.routing import CLEAN_UP, json_router
-from app.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_path
 from app.service import Shared
 from app.uploads import file_body, receive_file
+from app.web.retries import IdempotencyKey, receipt_for
+from app.web.routing import CLEAN_UP, json_router
+from app.web.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_path
 from engine.table.summary import ColumnSummary
 from engine.table.upload import ReadOptions
 from store.datasets import DATA_FILE, Dataset

@@ -11,15 +11,14 @@ from pydantic import BaseModel, Field
 from app import examples
 from app.batch import Batch, Rows, answer, rows_body
 from app.body import json_reply
-from app.models import MODELS
-from app.routes.policies import POLICIES
-from app.routing import direct_router
-from app.schemas import EXAMPLE, REF, Notice, in_path
+from app.served import MODELS, POLICIES
 from app.service import service_of
+from app.web.routing import direct_router
+from app.web.schemas import EXAMPLE, REF, Notice, in_path
 from engine.arrays import Floats
 from engine.decisions.policy import Explore
-from engine.decisions.prices import best_prices, check_pricing, search_cost
-from engine.decisions.pricing import Pricing
+from engine.decisions.prices.best import best_prices, check_pricing, search_cost
+from engine.decisions.prices.request import Pricing
 from engine.evaluation.hashing import hash_keys
 from engine.evaluation.sampling import LEVEL, Level
 from engine.table.feature import Feature

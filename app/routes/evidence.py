@@ -3,22 +3,21 @@
 from contextlib import ExitStack
 from typing import Annotated, Any
 
-import polars as pl
 from fastapi import Body
 from pydantic import BaseModel, Field
 
-from app.jobs import JobView, Start
-from app.models import MODELS
-from app.routing import json_router
-from app.schemas import ModelRef, Notice, Open, example
+from app.served import MODELS
 from app.service import Shared
-from app.stored import column_names, fetcher, training_dataset
+from app.web.jobs import JobView, Start
+from app.web.routing import json_router
+from app.web.schemas import ModelRef, Notice, Open, example
 from engine.errors import InputError
-from engine.evaluation.groups import GroupOptions, check_groups, group_effects
-from engine.evaluation.request import EvaluationOptions
+from engine.evaluation.groups.effects import GroupOptions, check_groups, group_effects
+from engine.evaluation.unseen.request import EvaluationOptions
 from engine.table.wording import unknown_column
 from store.datasets import DATA_FILE
-from worker.judging import HOLDOUT, POLICY, Judging, evidence_of, no_training_rows
+from worker.jobs.judging import HOLDOUT, Judging
+from worker.stored import evidence_of, fetcher, no_training_rows, read_columns, training_dataset
 
 router = json_router()
 
@@ -87,18 +86,15 @@ async def compare_groups(
         check_groups(loaded.value, body)
         with ExitStack() as stack:
             fetch = fetcher(service.store, stack)
-            dataset, evidence = (
-                training_dataset(service.store, version),
-                evidence_of(version, fetch),
-            )
+            dataset = training_dataset(service.store, version)
+            evidence = evidence_of(version, fetch)
             if dataset is None or evidence is None:
                 raise no_training_rows(version, "`groups`")
-            present = column_names(dataset)
+            present = dataset.column_names
             for name in names:
                 if name not in present:
                     raise unknown_column(name, present)
-            table = pl.scan_parquet(fetch(dataset.folder, DATA_FILE), glob=False)
-            frame = table.select(pl.selectors.by_name(names or present[:1])).collect()
+            frame = read_columns(fetch(dataset.folder, DATA_FILE), names or present[:1])
             return group_effects(loaded.value, evidence, frame[evidence.rows], body)
 
     with service.batches:
@@ -125,7 +121,7 @@ async def evaluate_model(
         request = {
             "model": version.ref,
             "compare": list(dict.fromkeys(store.models.get(other).ref for other in body.compare)),
-            "policy": None if body.policy is None else store.versions(POLICY).get(body.policy).ref,
+            "policy": None if body.policy is None else store.policies.get(body.policy).ref,
             "dataset": dataset.id,
             HOLDOUT: holdout,
             "options": body.model_dump(mode="json", include=set(EvaluationOptions.model_fields)),
@@ -133,7 +129,7 @@ async def evaluate_model(
         with ExitStack() as stack:
             fetch = fetcher(store, stack)
             judging = Judging.open(request, lambda kind, ref: store.versions(kind).get(ref), fetch)
-            most = FIRST_LOOK_CELLS // max(len(judging.columns(column_names(dataset))), 20)
+            most = FIRST_LOOK_CELLS // max(len(judging.columns(dataset.column_names)), 20)
             try:
                 judging.read(fetch(dataset.folder, DATA_FILE), most)
             except InputError as error:

@@ -9,8 +9,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from app import metrics
-from app.routing import json_router
 from app.service import Shared
+from app.web.routing import json_router
 from store.errors import Unavailable
 
 router = json_router()

@@ -11,12 +11,12 @@ from app import examples
 from app.batch import Batch, Data, answer
 from app.body import json_reply
 from app.cache import Loaded
-from app.models import MODELS
 from app.routes.predict import STATISTICS, PredictRequest, predicted
-from app.routing import binary, direct_router, schema_of
-from app.schemas import EXAMPLE, REF, example, in_path
+from app.served import MODELS
 from app.service import service_of
 from app.tensors import HEADER_LENGTH, InferRequest, read_request
+from app.web.routing import binary, direct_router, schema_of
+from app.web.schemas import EXAMPLE, REF, example, in_path
 from engine.arrays import Floats
 from engine.errors import InputError
 from engine.model.model import Model

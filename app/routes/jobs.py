@@ -9,11 +9,11 @@ from fastapi import Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 from starlette.concurrency import run_in_threadpool
 
-from app.downloads import download
-from app.jobs import JobView, Prefer, follow, settled, show
-from app.routing import CLEAN_UP, binary, json_router
-from app.schemas import Limit, Listing, Offset, in_path
 from app.service import Shared
+from app.web.downloads import download
+from app.web.jobs import JobView, Prefer, follow, settled, show
+from app.web.routing import CLEAN_UP, binary, json_router
+from app.web.schemas import Limit, Listing, Offset, in_path
 from store.errors import NotFound
 from store.jobs import LATEST, Status
 

@@ -8,15 +8,15 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from app import examples
-from app.downloads import download
-from app.jobs import JobView, Start
-from app.models import MODELS, ModelView, warmed
-from app.retries import IdempotencyKey, receipt_for
-from app.routing import binary, json_router
-from app.schemas import ModelRef, Name, Open
+from app.routes.versions import add_version_routes, describe
+from app.served import MODELS, warmed
 from app.service import Shared
 from app.uploads import file_body, receive_file
-from app.versioned import add_version_routes, describe
+from app.web.downloads import download
+from app.web.jobs import JobView, Start
+from app.web.retries import IdempotencyKey, receipt_for
+from app.web.routing import binary, json_router
+from app.web.schemas import ModelRef, Name, Notice, Open, VersionView
 from engine.estimators import registry
 from engine.model.file import load
 from engine.spec.resolve import resolve
@@ -35,6 +35,24 @@ EXAMPLES: dict[str, Any] = {
 class FitRequest(ModelSpec):
     name: Name
     dataset: str = Field(description="A dataset's id, or a name for its newest upload.")
+
+
+class AverageEffect(Open):
+    treatment: str
+    estimand: str
+    estimate: float | None
+    std_error: float | None
+    lower: float | None
+    upper: float | None
+    reliable: bool = Field(description="False when the data cannot support this estimand.")
+
+
+class ModelView(VersionView):
+    model: str = Field(description="`name@version`.")
+    spec: dict[str, Any] = Field(description="The spec, with every default filled in.")
+    average_effects: list[AverageEffect] = Field(description="The headline estimand first.")
+    diagnostics: dict[str, Any]
+    warnings: list[Notice]
 
 
 class EstimatorView(Open):

@@ -4,16 +4,15 @@ from cachetools import LRUCache
 from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
-from app.models import MODELS
 from app.pages.render import page
 from app.pages.report import Plot, draw
 from app.pages.verdict import verdict
-from app.routing import json_router
-from app.schemas import ModelRef
+from app.served import MODELS
 from app.service import Shared
+from app.web.routing import json_router
+from app.web.schemas import ModelRef
 from engine.errors import InputError
 from store.errors import Unavailable
-from worker.judging import POLICY
 
 router = json_router()
 
@@ -26,7 +25,7 @@ _DRAWN: LRUCache[str, list[tuple[str, list[Plot]]]] = LRUCache(16)
 @router.get("/", include_in_schema=False)
 def show_home(service: Shared) -> HTMLResponse:
     store = service.store
-    jobs, policies = store.jobs.list(LISTED), store.versions(POLICY)
+    jobs, policies = store.jobs.list(LISTED), store.policies
     return page(
         "home.html",
         datasets=store.datasets.list(LISTED),
@@ -44,7 +43,7 @@ async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
     """One self-contained page: a verdict in plain words, plots, assumptions and warnings."""
     loaded = await service.loaded(MODELS, ref)
     version, model = loaded.version, loaded.value
-    newest = await run_in_threadpool(service.store.versions(POLICY).list, 100)
+    newest = await run_in_threadpool(service.store.policies.list, 100)
     # The newest version of each policy that this model drives.
     latest = {p.name: p for p in reversed(newest.items) if p.pins == version.ref}
     try:

@@ -6,19 +6,17 @@ from fastapi import Body
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from app.cache import Kind
-from app.jobs import JobView, Start
-from app.models import MODELS
-from app.routing import json_router
-from app.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
+from app.routes.versions import add_version_routes
+from app.served import MODELS, POLICIES
 from app.service import Shared
-from app.stored import column_names, training_dataset
-from app.versioned import add_version_routes
+from app.web.jobs import JobView, Start
+from app.web.routing import json_router
+from app.web.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
 from engine.decisions.learn import PolicyOptions, check_policy
-from engine.decisions.policy import Policy
 from engine.decisions.scoring import ScoreOptions
 from engine.errors import InputError
-from worker.judging import POLICY, no_training_rows, policy_of
+from store.versions import POLICY
+from worker.stored import no_training_rows, training_dataset
 
 router = json_router()
 
@@ -29,9 +27,6 @@ EXAMPLE_POLICY = {
     "value_per_outcome": 0.5,
     "budget": {"share": 0.3},
 }
-
-
-POLICIES: Kind[Policy] = Kind(POLICY, lambda _, version: policy_of(version))
 
 
 class PolicyRequest(PolicyOptions):
@@ -97,7 +92,7 @@ async def score_dataset(
             f"/v1/models/{policy.version.pins}/scores.",
         )
     dataset = await run_in_threadpool(service.store.datasets.get, body.dataset)
-    options = body.settled(model.value, policy.value if policy else None, column_names(dataset))
+    options = body.settled(model.value, policy.value if policy else None, dataset.column_names)
     request = {
         "model": model.version.ref,
         "policy": policy.version.ref if policy else None,

@@ -8,11 +8,11 @@ from pydantic import BaseModel, Field
 from app import examples
 from app.batch import Batch, Rows, answer, rows_body
 from app.body import json_reply
-from app.models import MODELS
-from app.routing import binary, direct_router
-from app.schemas import ModelRef, Notice
+from app.served import MODELS
 from app.service import service_of
 from app.tables import ARROW_STREAM, arrow_reply
+from app.web.routing import binary, direct_router
+from app.web.schemas import ModelRef, Notice
 from engine.arrays import Floats
 from engine.model.model import Model
 

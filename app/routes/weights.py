@@ -8,18 +8,19 @@ from fastapi import Body
 from pydantic import BaseModel, Field
 
 from app import examples
-from app.models import MODELS
-from app.routing import json_router
-from app.schemas import REF, Notice, Strict, example, in_path
+from app.served import MODELS
 from app.service import Shared
+from app.web.routing import json_router
+from app.web.schemas import REF, Notice, Strict, example, in_path
 from engine.forest.weights import check_weighs, row_weights
 from engine.inference.overlap import effective_size
 from engine.model.model import Model
 from engine.sample.prepare import prepare
 from store.datasets import DATA_FILE
-from store.errors import Conflict, NotFound
+from store.errors import Conflict
 from store.store import Store
 from store.versions import Version
+from worker.stored import read_columns, training_dataset
 
 router = json_router()
 
@@ -84,15 +85,12 @@ def _weigh(store: Store, version: Version, model: Model, body: WeightsRequest) -
 
 
 def _training_table(store: Store, version: Version, model: Model) -> pl.DataFrame:
-    try:
-        dataset = store.datasets.get(version.dataset or "")
-    except NotFound:
+    if (dataset := training_dataset(store, version)) is None:
         cause = "its dataset was deleted" if version.dataset else "it was imported without one"
         raise Conflict(
             "dataset_gone",
             f"Weights are rebuilt from the dataset that {version.ref} was fitted on, and {cause}. "
             "Upload the data and fit the same spec again: it gives the same model.",
-        ) from None
+        )
     with store.files.fetch(dataset.folder, DATA_FILE) as path:
-        columns = pl.selectors.by_name(model.spec.columns())
-        return pl.scan_parquet(path, glob=False).select(columns).collect()
+        return read_columns(path, model.spec.columns())

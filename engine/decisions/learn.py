@@ -10,8 +10,8 @@ from engine.arrays import Array, Floats, Ints
 from engine.decisions.allocation import best_arms
 from engine.decisions.economics import Budget, Economics, check_budget
 from engine.decisions.policy import Policy
-from engine.decisions.tree import Node
-from engine.decisions.tree_search import TreeSearch
+from engine.decisions.tree.node import Node
+from engine.decisions.tree.search import TreeSearch
 from engine.decisions.value import Payoffs, conclusion
 from engine.errors import InputError, notice
 from engine.evaluation.sampling import Json

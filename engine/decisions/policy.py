@@ -11,7 +11,7 @@ from pydantic import Field
 from engine.arrays import Array, Bools, Floats, Ints
 from engine.decisions.allocation import Cutoff, chances, find_cutoff
 from engine.decisions.economics import Budget, arm_position, net_gains
-from engine.decisions.tree import Node
+from engine.decisions.tree.node import Node
 from engine.errors import InputError, Notice, notice
 from engine.evaluation.hashing import Hashes, hash_rows, scramble
 from engine.spec.spec import Part

@@ -11,10 +11,10 @@ from engine.decisions.policy import Policy
 from engine.decisions.value import Payoffs
 from engine.errors import InputError, Notice
 from engine.evaluation.evidence import Evidence
-from engine.evaluation.fresh import fresh_scores
 from engine.evaluation.sampling import Json, Sampling
 from engine.evaluation.support import check_judgeable, overlapping_rows, some_rows
-from engine.evaluation.unseen import check_variation
+from engine.evaluation.unseen.rows import check_variation
+from engine.evaluation.unseen.scores import fresh_scores
 from engine.model.model import Model
 from engine.run import Run
 from engine.sample.observations import build_sample
@@ -45,10 +45,9 @@ def train(
         return model.predict(values, intervals=False, threads=run.threads).estimate
 
     def held_out() -> tuple[Trial, list[Notice]]:
-        sample = build_sample(frame, evidence.holdout, model.spec, model.arms, evidence.covariates)[
-            0
-        ]
-        check_variation(sample, model.spec, model.arms)
+        spec, covariates = model.spec, evidence.covariates
+        sample, _ = build_sample(frame, evidence.holdout, spec, model.arms, covariates)
+        check_variation(sample, spec, model.arms)
         effects = predict(sample.features)
         scores = fresh_scores(sample, effects.T, run, sampling.level)
         assert scores.control is not None

@@ -38,3 +38,5 @@ def test_weights_need_a_forest_and_its_dataset(service):
     refused(ask(copy), 409, "imported")
     service.call("DELETE", f"/v1/datasets/{dataset}")
     refused(ask(model), 409, "deleted")
+    service.upload(examples.table(300, seed=1), name=dataset)
+    refused(ask(model), 409, "deleted")

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from engine.decisions.price_search import FIELDS, find_prices
+from engine.decisions.prices.search import FIELDS, find_prices
 
 
 def profit(prices, slopes, given, units, log_price, log_outcome):

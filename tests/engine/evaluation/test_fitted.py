@@ -10,7 +10,7 @@ import pytest
 from app.pages.report import draw
 from app.pages.verdict import verdict
 from engine.evaluation import evidence
-from engine.evaluation.groups import GroupOptions, group_effects
+from engine.evaluation.groups.effects import GroupOptions, group_effects
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
 from tests.decision_data import FOREST, codes, covers

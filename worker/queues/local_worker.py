@@ -5,7 +5,7 @@ import select
 from contextlib import suppress
 
 from store.errors import Unavailable
-from worker.launchers import doorbell
+from worker.queues.launchers import doorbell
 from worker.supervisor import Supervisor
 
 WAIT_SECONDS = 0.5

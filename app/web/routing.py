@@ -76,7 +76,7 @@ def direct_router() -> APIRouter:
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
-    """A schema for `openapi_extra`. `app.openapi` moves its `$defs` to the components."""
+    """A schema for `openapi_extra`. `app.web.openapi` moves its `$defs` to the components."""
     schema = model.model_json_schema(ref_template=SCHEMAS)
     definitions = {**schema.pop("$defs", {}), model.__name__: schema}
     return {"$ref": SCHEMAS.format(model=model.__name__), "$defs": definitions}

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import engine.warm
 from store.leases import Outcome
-from worker import evaluate, fit, policy, score
+from worker import fit
 from worker.attempt import Attempt
+from worker.jobs import evaluate, policy, score
 
 KINDS: dict[str, Callable[[Attempt], Outcome]] = {
     "fit": fit.run,

@@ -8,9 +8,9 @@ from engine.decisions.learn import PolicyOptions, unjudged
 from engine.decisions.training import train
 from engine.run import Run
 from store.leases import Outcome
-from store.versions import MODEL, Draft
+from store.versions import MODEL, POLICY, Draft
 from worker.attempt import Attempt
-from worker.judging import POLICY, evidence_of
+from worker.stored import evidence_of
 
 
 def run(attempt: Attempt) -> Outcome:

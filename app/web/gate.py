@@ -11,10 +11,10 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import metrics
-from app.access import PROBES, Access
-from app.errors import METHODS, error_reply
-from app.routing import DirectRoute
 from app.service import Service, Slots
+from app.web.access import PROBES, Access
+from app.web.errors import METHODS, error_reply
+from app.web.routing import DirectRoute
 from store.errors import Unavailable
 from worker import logs
 

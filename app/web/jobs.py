@@ -12,9 +12,9 @@ from fastapi import Depends, Header, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from app.retries import IdempotencyKey, receipt_for
-from app.schemas import Problem, example
 from app.service import Service, Shared
+from app.web.retries import IdempotencyKey, receipt_for
+from app.web.schemas import Problem, example
 from store.errors import Unavailable
 from store.jobs import Job, Status
 

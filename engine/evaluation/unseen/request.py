@@ -9,7 +9,7 @@ from engine.decisions.policy import Policy
 from engine.errors import InputError
 from engine.evaluation.sampling import LEVEL, Level
 from engine.evaluation.support import check_mean_effects, has_choices
-from engine.evaluation.unseen import Candidate
+from engine.evaluation.unseen.rows import Candidate
 from engine.model.model import Model
 from engine.spec.spec import ModelSpec, Propensity
 

@@ -10,11 +10,11 @@ from engine.decisions.policy import Policy
 from engine.decisions.value import Payoffs, comparison, conclusion
 from engine.errors import Notice, notice
 from engine.evaluation.calibration import calibration
-from engine.evaluation.fresh import Scores, fresh_scores
 from engine.evaluation.ranking import Ranking
-from engine.evaluation.request import EvaluationOptions
 from engine.evaluation.sampling import Json, verdict
-from engine.evaluation.unseen import Candidate, Unseen
+from engine.evaluation.unseen.request import EvaluationOptions
+from engine.evaluation.unseen.rows import Candidate, Unseen
+from engine.evaluation.unseen.scores import Scores, fresh_scores
 from engine.run import Run
 
 

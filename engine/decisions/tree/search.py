@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from engine.arrays import Bins, Floats, Ints
-from engine.decisions.tree import Node, Split
-from engine.decisions.tree_scan import BINS, best_split
+from engine.decisions.tree.node import Node, Split
+from engine.decisions.tree.scan import BINS, best_split
 from engine.evaluation.bins import quantile_edges, short_edges
 from engine.evaluation.sampling import Sampling
 

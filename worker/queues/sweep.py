@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from store.errors import Unavailable
 from store.store import Store
-from worker.launchers import Launcher
 from worker.problems import problem
+from worker.queues.launchers import Launcher
 
 log = logging.getLogger("cate.sweep")
 

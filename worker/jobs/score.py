@@ -3,9 +3,9 @@
 from engine.decisions.scoring import ScoreOptions, score_file
 from engine.run import Run
 from store.leases import Outcome
-from store.versions import MODEL
+from store.versions import MODEL, POLICY
 from worker.attempt import Attempt
-from worker.judging import POLICY, policy_of
+from worker.stored import policy_of
 
 
 def run(attempt: Attempt) -> Outcome:

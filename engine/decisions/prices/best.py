@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array, Floats
-from engine.decisions import price_search as layout
 from engine.decisions.economics import MOST
-from engine.decisions.price_search import find_prices
-from engine.decisions.pricing import Column, Pricing
+from engine.decisions.prices import search as layout
+from engine.decisions.prices.request import Column, Pricing
+from engine.decisions.prices.search import find_prices
 from engine.errors import InputError, LimitError, Notice, notice
 from engine.model.model import Model, Prediction
 from engine.table.wording import LISTED_ROWS, listed, quoted, row_list
@@ -131,12 +131,6 @@ def best_prices(
         "extrapolated": by_price(marks[1]),
         "warnings": notices + _flagged(flags),
     }
-
-
-def warm_up() -> None:
-    shapes = (layout.FIELDS, 1), (3, 1, 1), (6, 1, 1), (0, 1)
-    market, effects, given, menu = map(np.ones, shapes)
-    find_prices(market, effects, given, menu, True, True)
 
 
 def _names(model: Model) -> list[str]:

@@ -12,7 +12,7 @@ from rq.exceptions import StopRequested
 from rq.serializers import JSONSerializer
 
 from store.errors import SetupError, Unavailable
-from worker.redis_queue import RedisQueue
+from worker.queues.redis_queue import RedisQueue
 from worker.supervisor import Supervisor
 
 log = logging.getLogger("cate.worker")

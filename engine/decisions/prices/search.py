@@ -228,3 +228,9 @@ def find_prices(
     )
     search(market, effects, given, menu, log_outcome, costs, *found)
     return found
+
+
+def warm_up() -> None:
+    shapes = (FIELDS, 1), (3, 1, 1), (6, 1, 1), (0, 1)
+    market, effects, given, menu = map(np.ones, shapes)
+    find_prices(market, effects, given, menu, True, True)

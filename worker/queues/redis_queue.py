@@ -60,7 +60,7 @@ class RedisQueue:
 
     def _enqueue(self, job_id: str, at_front: bool = False) -> None:
         self.queue.enqueue(
-            "worker.redis_worker.run",
+            "worker.queues.redis_worker.run",
             job_id,
             job_id=f"{job_id}-{new_id()[:8]}",
             job_timeout=-1,  # The supervisor keeps the time.

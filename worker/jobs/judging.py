@@ -1,6 +1,5 @@
 """Open what an evaluation needs. The route does it for a first look, and the job in full."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,37 +9,19 @@ import polars as pl
 
 from engine.decisions.policy import Policy
 from engine.errors import InputError
-from engine.evaluation import evidence
-from engine.evaluation.evidence import Evidence
-from engine.evaluation.request import EvaluationOptions, check_evaluation
-from engine.evaluation.unseen import Candidate, Unseen, check_variation, needed_columns, read_unseen
+from engine.evaluation.unseen.request import EvaluationOptions, check_evaluation
+from engine.evaluation.unseen.rows import (
+    Candidate,
+    Unseen,
+    check_variation,
+    needed_columns,
+    read_unseen,
+)
 from engine.model.file import load
-from store.errors import Conflict
-from store.versions import MODEL, MODEL_FILE, Version
+from store.versions import MODEL, MODEL_FILE, POLICY
+from worker.stored import Fetch, Find, evidence_of, policy_of, read_columns
 
-POLICY = "policy"
 HOLDOUT = "holdout"
-
-# From a stored folder and a name to a local path, and from a kind and a ref to a version.
-Fetch = Callable[[str, str], Path]
-Find = Callable[[str, str], Version]
-
-
-def policy_of(version: Version) -> Policy:
-    return Policy.model_validate(version.record["definition"])
-
-
-def evidence_of(version: Version, fetch: Fetch) -> Evidence | None:
-    return None if version.dataset is None else Evidence(fetch(version.folder, evidence.FILE))
-
-
-def no_training_rows(version: Version, what: str) -> Conflict:
-    cause = "it was imported" if version.dataset is None else "its dataset has been deleted"
-    return Conflict(
-        "no_training_rows",
-        f"{what} needs the rows that {version.ref} was fitted on, but {cause}. Upload the data "
-        "and fit it again.",
-    )
 
 
 @dataclass(frozen=True)
@@ -60,10 +41,8 @@ class Judging:
         opened = {}
         for ref in dict.fromkeys(refs):
             version = find(MODEL, ref)
-            model, same = (
-                load(fetch(version.folder, MODEL_FILE)),
-                version.dataset == request["dataset"],
-            )
+            model = load(fetch(version.folder, MODEL_FILE))
+            same = version.dataset == request["dataset"]
             opened[ref] = Candidate(ref, model, evidence_of(version, fetch), same)
         candidates = [opened[ref] for ref in refs]
         options = EvaluationOptions.model_validate(request["options"])
@@ -83,9 +62,8 @@ class Judging:
     def read(self, path: Path, most: int | None = None) -> Unseen:
         """The rows to judge by, among the dataset's first `most`."""
         first = self.candidates[0]
-        table = pl.scan_parquet(path, glob=False).slice(0, most)
-        names = self.columns(table.collect_schema().names())
-        frame = table.select(pl.selectors.by_name(names)).collect()
+        present = pl.scan_parquet(path, glob=False).collect_schema().names()
+        frame = read_columns(path, self.columns(present), most)
         source = np.arange(frame.height)
         if self.holdout and first.evidence:
             source = first.evidence.holdout[first.evidence.holdout < frame.height]

@@ -2,11 +2,11 @@
 
 from threadpoolctl import threadpool_limits
 
-from engine.evaluation.evaluate import evaluate
+from engine.evaluation.unseen.evaluate import evaluate
 from engine.run import Run
 from store.leases import Outcome
 from worker.attempt import Attempt
-from worker.judging import HOLDOUT, Judging
+from worker.jobs.judging import HOLDOUT, Judging
 
 
 def run(attempt: Attempt) -> Outcome:

@@ -7,9 +7,19 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from app.cache import Kind
-from app.routing import CLEAN_UP
-from app.schemas import EXAMPLE, REF, Limit, Listing, Offset, Strict, VersionView, example, in_path
 from app.service import Shared
+from app.web.routing import CLEAN_UP
+from app.web.schemas import (
+    EXAMPLE,
+    REF,
+    Limit,
+    Listing,
+    Offset,
+    Strict,
+    VersionView,
+    example,
+    in_path,
+)
 from store.names import MAX_VERSION
 from store.versions import MODEL, Version, Versions
 

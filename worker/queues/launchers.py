@@ -47,6 +47,6 @@ class LocalLauncher:
 def launcher_for(store: Store) -> Launcher:
     if store.settings.redis_url is None:
         return LocalLauncher()
-    from worker.redis_queue import RedisQueue  # Slow to import.
+    from worker.queues.redis_queue import RedisQueue  # Slow to import.
 
     return RedisQueue(store)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from app.access import PROBES
-from app.routing import CLEAN_UP, schema_of
-from app.schemas import Problem
+from app.web.access import PROBES
+from app.web.routing import CLEAN_UP, schema_of
+from app.web.schemas import Problem
 
 DESCRIPTION = """\
 Upload a table, fit a model of how a treatment's effect varies, and predict effects with intervals.

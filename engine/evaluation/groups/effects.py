@@ -13,7 +13,7 @@ from engine.arrays import Bools, Floats, Ints
 from engine.decisions.economics import MOST, arm_position
 from engine.errors import InputError, LimitError, Notice, notice
 from engine.evaluation.evidence import Evidence
-from engine.evaluation.grouping import By, Grouping, group_rows
+from engine.evaluation.groups.cuts import By, Grouping, group_rows
 from engine.evaluation.sampling import LEVEL, UNKNOWN, Json, Level, number, summary
 from engine.evaluation.support import arm_shares, check_mean_effects
 from engine.inference import overlap

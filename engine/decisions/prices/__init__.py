@@ -1,0 +1,1 @@
+"""The best price for each row."""

@@ -1,0 +1,1 @@
+"""Average effects by group of the training rows."""

@@ -1,0 +1,1 @@
+"""How a waiting job reaches a worker: through SQL alone, or through RQ."""
