@@ -1,5 +1,6 @@
 """A file from a request, raw or multipart, streamed to disk."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,13 +33,14 @@ async def receive_file(request: Request, target: Path) -> None:
             form = None
             if media.lower() == b"multipart/form-data":
                 form = _Form(file, parameters.get(b"boundary", b""))
-            write = form.write if form else file.write
-            pending = bytearray()
+            write = form.write if form else file.writelines
+            pending, size = [], 0
             async for chunk in chunks(request, limit, "CATE_MAX_UPLOAD_BYTES"):
-                pending += chunk
-                if len(pending) >= WRITE_BYTES or not chunk:
+                pending.append(chunk)
+                size += len(chunk)
+                if size >= WRITE_BYTES or not chunk:
                     await run_in_threadpool(write, pending)
-                    pending = bytearray()
+                    pending, size = [], 0
         except FormParserError as error:
             raise InputError("invalid_form", f"The multipart body is malformed: {error}") from None
         if form and not (form.ended and form.files):
@@ -68,13 +70,14 @@ class _Form:
                 "on_header_value": lambda data, start, end: self._extend(1, data[start:end]),
                 "on_header_end": self._end_header,
                 "on_headers_finished": self._begin_part,
-                "on_part_data": lambda data, start, end: self._store(file, data[start:end]),
+                "on_part_data": lambda data, start, end: file.write(data[start:end]),
                 "on_end": self._end,
             },
         )
 
-    def write(self, data: bytearray) -> int:
-        return self._parser.write(bytes(data))
+    def write(self, parts: Iterable[bytes]) -> None:
+        for part in parts:
+            self._parser.write(part)
 
     def _extend(self, place: int, text: bytes) -> None:
         self._header[place] += text
@@ -93,9 +96,6 @@ class _Form:
                 "takes one field only, named `file`. Options go in the query string.",
             )
         self.files += 1
-
-    def _store(self, file: IO[bytes], data: bytes) -> None:
-        file.write(data)
 
     def _end(self) -> None:
         self.ended = True

@@ -10,7 +10,8 @@ from engine.spec.arms import SUM_TOLERANCE, invalid_propensity, match_propensity
 from engine.spec.roles import check_positive, check_weights, missing_values
 from engine.spec.spec import Measure, ModelSpec
 from engine.table.columns import LARGEST, as_numbers, tidy
-from engine.table.labels import count_labels, distinct_values, find_label, merge_spellings
+from engine.table.distinct import distinct_values
+from engine.table.labels import count_labels, find_label, merge_spellings
 from engine.table.schema import FeatureSchema
 from engine.table.wording import counted, listed, quoted, unknown_column
 

@@ -14,7 +14,8 @@ from engine.spec.arms import check_arm_sizes, order_arms
 from engine.spec.roles import check_cluster_count, check_row_count, constant_column, missing_ids
 from engine.spec.spec import ModelSpec
 from engine.table.feature import learn_feature
-from engine.table.labels import count_labels, distinct_values, merge_spellings
+from engine.table.distinct import distinct_values
+from engine.table.labels import count_labels, merge_spellings
 from engine.table.schema import FeatureSchema
 from engine.table.wording import quoted, unknown_column
 

@@ -1,71 +1,94 @@
-"""One batch of one column, trimmed and with the user's missing values blanked."""
+"""One batch of one text column, trimmed and with the user's missing values blanked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
+import numpy as np
 import polars as pl
 
-from engine.table.spelling import DecimalMark
+from engine.arrays import Ints
+from engine.table.columns import blank
+from engine.table.distinct import factorize, repeats
+from engine.table.spelling import DecimalMark, PlainNumbers
+
+# What earlier batches suggest that a column holds. "spelt" is dates and booleans. Only "labels"
+# changes the result, since no numbers are then read.
+Expected = PlainNumbers | Literal["spelt", "labels"]
 
 _PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Text, with its plain numbers already read: only the other cells need a closer look."""
+    """Text, with its plain numbers already read: only the other entries need a closer look."""
 
     text: pl.Series
     # None when the column is known to hold labels.
     numbers: pl.Series | None
     # The decimal mark that counted as plain.
-    decimal: DecimalMark
+    decimal: DecimalMark = "point"
+    # Where text repeats it is held once, in order of first appearance, and each row has a place.
+    places: Ints | None = None
 
     @property
     def plain(self) -> bool:
         return self.numbers is not None and self.numbers.null_count() == self.text.null_count()
 
+    def by_row(self, values: pl.Series) -> pl.Series:
+        """From a value for each entry of `text` to one for each row."""
+        return values if self.places is None else values.gather(self.places)
 
-def read_cells(
-    column: pl.Series, missing: Sequence[str], decimal: DecimalMark | None, whole: bool
-) -> pl.Series | Cells:
-    """Cells for text; a column that its file gave a type stays a series.
+    @cached_property
+    def counts(self) -> pl.Series | None:
+        """How many rows hold each entry, where that is not one."""
+        return None if self.places is None else pl.Series(np.bincount(self.places))
 
-    The rest are hints: no numbers are read if `decimal` is None, and integers first if `whole`.
-    """
+    def entries(self, rows: pl.Series) -> pl.DataFrame:
+        """Each `text`, with the first of the `rows` that holds it and the `count` that do."""
+        if self.places is None:
+            return pl.DataFrame({"text": self.text, "row": rows, "count": 1})
+        firsts = np.maximum.accumulate(self.places).searchsorted(np.arange(len(self.text)))
+        return pl.DataFrame({"text": self.text, "row": rows.gather(firsts), "count": self.counts})
+
+
+def read_cells(column: pl.Series, missing: Sequence[str], expected: Expected) -> pl.Series | Cells:
+    """Cells for text; a column that its file gave a type stays a series."""
     missing = [value.strip() for value in missing]
+    # -999 also stands for -999.0.
     codes = [*pl.Series(missing).cast(pl.Float64, strict=False).drop_nulls()] if missing else []
     if column.dtype != pl.String:
-        if codes and column.dtype.is_numeric():
-            return blank(column, column.cast(pl.Float64).is_in(codes))
-        return column
-    if whole and not missing:
-        cells = Cells(column, column.cast(pl.Int64, strict=False), "point")
+        return (
+            blank(column, _among(column, codes)) if codes and column.dtype.is_numeric() else column
+        )
+    decimal: DecimalMark = "comma" if expected == "comma" else "point"
+    if not missing and expected not in ("spelt", "labels"):
+        cells = Cells(column, _plain_numbers(column, expected), decimal)
         if cells.plain:
             return cells
-    cells = _parsed(column, decimal)
-    if missing or not cells.plain:
-        text = column.str.strip_chars(_PADDING)
-        text = blank(text, text.is_in(["", *missing]))
-        # Gaps such as NA leave the text as it is, and then it need not be read again.
-        if not text.equals(column):
-            cells = _parsed(text, decimal)
-    # -999 also stands for -999.0.
-    if codes and cells.numbers is not None:
-        coded = cells.numbers.is_in(codes)
-        cells = Cells(blank(cells.text, coded), blank(cells.numbers, coded), cells.decimal)
-    return cells
+    text, places = factorize(column) if repeats(column) else (column, None)
+    text = text.str.strip_chars(_PADDING)
+    text = blank(text, text.is_in(["", *missing]))
+    if expected == "labels":
+        return Cells(text, None, decimal, places)
+    numbers = _plain_numbers(text, decimal)
+    if codes:
+        coded = _among(numbers, codes)
+        text, numbers = blank(text, coded), blank(numbers, coded)
+    return Cells(text, numbers, decimal, places)
 
 
-def blank(column: pl.Series, where: pl.Series) -> pl.Series:
-    return column.set(where.fill_null(False), None) if where.any() else column
+def _among(numbers: pl.Series, codes: list[float]) -> pl.Series:
+    return numbers.cast(pl.Float64).is_in(codes)
 
 
-def _parsed(text: pl.Series, decimal: DecimalMark | None) -> Cells:
-    if decimal is None:
-        return Cells(text, None, "point")
-    plain = text
-    if decimal == "comma":
-        plain = blank(text, text.str.contains(".", literal=True)).str.replace(
-            ",", ".", literal=True
-        )
-    return Cells(text, plain.cast(pl.Float64, strict=False), decimal)
+def _plain_numbers(text: pl.Series, spelling: Expected) -> pl.Series:
+    if spelling == "whole":
+        whole = text.cast(pl.Int64, strict=False)
+        if whole.null_count() == text.null_count():
+            return whole
+    if spelling == "comma":
+        undotted = blank(text, text.str.contains(".", literal=True))
+        text = undotted.str.replace(",", ".", literal=True)
+    return text.cast(pl.Float64, strict=False)

@@ -7,13 +7,12 @@ import polars as pl
 
 from engine.arrays import Floats
 from engine.errors import InputError
-from engine.table.dates import read_dates, within_calendar
+from engine.table.dates import MICROSECONDS_A_DAY, read_dates, within_calendar
 from engine.table.spelling import Spelling, is_gap, read_booleans, read_numbers
 from engine.table.wording import quoted
 
 ColumnType = Literal["number", "boolean", "date", "text"]
 
-MICROSECONDS_A_DAY = 86_400_000_000
 # Past this a square overflows in the fits, so such a value counts as infinite.
 LARGEST = 1e100
 
@@ -47,6 +46,10 @@ def tidy(column: pl.Series) -> pl.Series:
         "it out.",
         column=column.name,
     )
+
+
+def blank(column: pl.Series, where: pl.Series) -> pl.Series:
+    return column.set(where.fill_null(False), None) if where.any() else column
 
 
 def without_nan(numbers: pl.Series) -> pl.Series:

@@ -1,5 +1,7 @@
 """How people spell dates and times."""
 
+from datetime import date
+
 import polars as pl
 
 _MONTHS = (
@@ -20,6 +22,8 @@ _GAP = r"(?:st|nd|rd|th)?(?:[-/]|[.,] ?|\., | +)"
 _DATE = rf"^{_WEEKDAY}(?<a>{_PART}){_GAP}(?<b>{_PART}){_GAP}(?<c>\d{{1,4}}){_TIME}$"
 _ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?Z?)?$"
 _MICROSECONDS = 1_000_000
+MICROSECONDS_A_DAY = 86_400 * _MICROSECONDS
+_FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 
 def read_dates(text: pl.Series) -> pl.DataFrame:
@@ -28,15 +32,22 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
     The two agree when the year leads or the month is named. Two-digit years are 1969 to 2068.
     """
     if text.str.contains(_ISO).all():
-        moments = within_calendar(_read_iso(text))
-        return pl.DataFrame({"day_first": moments, "month_first": moments})
+        return _both_ways(within_calendar(_read_iso(text)))
     # Such text is a version or a code, far more often than a date.
     dotted = pl.col("text").str.contains(r"^(?:\d\.\d+|\d+\.\d)\.\d\d?$")
-    parts = (
-        text.to_frame("text")
-        .select(pl.when(~dotted).then(pl.col("text").str.to_lowercase()).str.extract_groups(_DATE))
-        .unnest("text")
-    )
+    cell = pl.when(~dotted).then(pl.col("text").str.to_lowercase())
+    parts = text.to_frame("text").select(cell.str.extract_groups(_DATE)).unnest("text")
+    if parts["a"].count():
+        readings = _read_parts(parts)
+        return pl.DataFrame([within_calendar(reading) for reading in readings])
+    return _both_ways(parts["a"].cast(pl.Datetime("us")))
+
+
+def _both_ways(moments: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame({"day_first": moments, "month_first": moments})
+
+
+def _read_parts(parts: pl.DataFrame) -> pl.DataFrame:
     a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
     named_a, named_b = (
         pl.col(part).replace_strict(_MONTH_NUMBERS, default=None, return_dtype=pl.Int32)
@@ -56,8 +67,8 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
     def moment(day: pl.Expr, month: pl.Expr) -> pl.Expr:
         month = pl.when(year_leads).then(pl.coalesce(named_b, b)).otherwise(month)
         day = pl.when(year_leads).then(c).otherwise(day)
-        date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
-        return date.cast(pl.Datetime("us")) + _time_of_day()
+        found = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
+        return found.cast(pl.Datetime("us")) + pl.col("time")
 
     def by_name(number: pl.Expr) -> pl.Expr:
         return (
@@ -68,17 +79,19 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
             .otherwise(number)
         )
 
-    readings = parts.select(
+    return parts.with_columns(time=_time_of_day()).select(
         day_first=moment(by_name(a), pl.coalesce(named_a, named_b, b)),
         month_first=moment(by_name(b), pl.coalesce(named_a, named_b, a)),
     )
-    return pl.DataFrame([within_calendar(reading) for reading in readings])
 
 
 def within_calendar(dates: pl.Series) -> pl.Series:
     """Null outside the years 1 to 9999, where databases keep their "never" and "always"."""
-    known = dates.dt.year().is_between(1, 9999).fill_null(False)
-    return dates if known.sum() == dates.count() else dates.set(~known, None)
+    unit = 1 if dates.dtype == pl.Date else MICROSECONDS_A_DAY
+    first, last = _FIRST_DAY * unit, (_LAST_DAY + 1) * unit - 1
+    counts = dates.to_physical()
+    outside = (counts < first) | (counts > last)
+    return dates.set(outside.fill_null(False), None) if outside.any() else dates
 
 
 def _read_iso(text: pl.Series) -> pl.Series:

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import get_args
 
 import polars as pl
 
 from engine.table.cells import Cells
+from engine.table.columns import column_type
 from engine.table.dates import read_dates
 from engine.table.spelling import (
+    GROUPED_BY_POINT,
     LABEL_GAPS,
     DecimalMark,
     PlainNumbers,
@@ -66,64 +69,66 @@ class Evidence:
     def distinct(self, kind: str) -> int:
         return len(self.seen.get(kind, ()))
 
-    def add_typed(self, column: pl.Series, rows: pl.Series) -> None:
-        """A batch that its file already gave a type."""
+    def add(self, cells: pl.Series | Cells, rows: pl.Series) -> None:
+        """One batch; `rows` holds each cell's position in the file."""
+        if isinstance(cells, pl.Series):
+            self._add_typed(cells, rows)
+        elif cells.numbers is None:
+            self._add_labels(cells.text)
+        else:
+            self._add_text(cells.entries(rows), cells.numbers)
+
+    def _add_typed(self, column: pl.Series, rows: pl.Series) -> None:
         if not column.count():
             return
-        kind = "date" if column.dtype.is_temporal() else "number"
-        self._count("boolean" if column.dtype == pl.Boolean else kind, column, rows)
+        self._count(column_type(column), column, rows, column.count())
         traits = {pl.Float64: "fraction", pl.Datetime: "time"}
         if trait := traits.get(column.dtype.base_type()):
             self._note(trait, column, rows, column.is_not_null())
 
-    def add_text(self, cells: Cells, rows: pl.Series) -> None:
-        """A batch of text; `rows` holds each cell's position in the file."""
-        text, numbers = cells.text, cells.numbers
-        if numbers is None:
-            self._add_words(text, rows)
-            return
-        if cells.plain and (numbers.dtype == pl.Int64 or not numbers.is_nan().any()):
-            self._add_plain(text, numbers, rows)
-            return
-        plain = numbers.is_not_nan().fill_null(False)
-        if plain.any():
-            self._add_plain(text.filter(plain), numbers.filter(plain), rows.filter(plain))
-        rest = ~plain & text.is_not_null()
-        if rest.any():
-            self._add_rest(text.filter(rest), rows.filter(rest))
+    def _add_labels(self, text: pl.Series) -> None:
+        gaps = text.is_in(LABEL_GAPS)
+        if gaps.any():
+            self._remember("gap", text.filter(gaps).unique())
+            text = text.filter(~gaps)
+        self._check_codes(text)
 
-    def _add_plain(self, text: pl.Series, numbers: pl.Series, rows: pl.Series) -> None:
-        if not numbers.count():
+    def _add_text(self, entries: pl.DataFrame, numbers: pl.Series) -> None:
+        plain = numbers.is_not_nan().fill_null(False)
+        if plain.all():
+            self._add_plain(entries, numbers)
             return
-        self._count("number", numbers, rows)
+        if plain.any():
+            self._add_plain(entries.filter(plain), numbers.filter(plain))
+        rest = ~plain & entries["text"].is_not_null()
+        if rest.any():
+            self._add_spelt(entries.filter(rest))
+
+    def _add_plain(self, entries: pl.DataFrame, numbers: pl.Series) -> None:
+        text, rows, counts = entries.get_columns()
+        self._count("number", numbers, rows, int(counts.sum()))
         if "" not in self.units and (at := _first(numbers != 0)) is not None:
             self.units[""] = Example(text[at], rows[at])
         if "fraction" not in self.first:
             whole = numbers if numbers.dtype == pl.Int64 else text.cast(pl.Int64, strict=False)
-            if whole.null_count() > text.null_count():
-                broken = whole.is_null() & text.is_not_null()
-                digits = text.str.contains(r"^\d+$")
+            if whole.has_nulls():
+                broken, digits = whole.is_null(), text.str.contains(r"^\d+$")
                 self._note("fraction", text, rows, broken & ~digits)
                 self._note("long", text, rows, broken & digits)
             self._note("zero", text, rows, text.str.starts_with("0") & (text != "0"))
         unsettled = "fraction" in self.first and "point" not in self.first
         if unsettled and (dotted := text.str.contains(".", literal=True)).any():
-            grouped = text.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+            grouped = text.str.contains(GROUPED_BY_POINT)
             self._note("point", text, rows, dotted & ~grouped)
             self._note("point_or_group", text, rows, grouped)
 
-    def _add_rest(self, text: pl.Series, rows: pl.Series) -> None:
-        """Each distinct text is read once."""
-        table = (
-            pl.DataFrame({"text": text, "row": rows})
-            .group_by("text", maintain_order=True)
-            .agg(pl.col("row").first(), pl.len())
-        )
-        gaps = is_gap(table["text"])
-        self._remember("gap", table["text"].filter(gaps))
-        nones = table["text"].str.to_lowercase() == "none"
-        self.counts["none"] += int(table["len"].filter(nones).sum())
-        table = table.filter(~gaps)
+    def _add_spelt(self, entries: pl.DataFrame) -> None:
+        gaps = is_gap(entries["text"])
+        if gaps.any():
+            text, _, counts = entries.filter(gaps).get_columns()
+            self._remember("gap", text.unique(maintain_order=True))
+            self.counts["none"] += int(counts.filter(text.str.to_lowercase() == "none").sum())
+            entries = entries.filter(~gaps)
         # No text is of two kinds, so trying the commonest first only saves work.
         adders = {
             "boolean": self._add_booleans,
@@ -131,70 +136,63 @@ class Evidence:
             "date": self._add_dates,
         }
         for kind in sorted(adders, key=lambda kind: -self.counts[kind]):
-            if table.height:
-                table = table.filter(~adders[kind](table))
-        if table.height:
-            self._count("word", table["text"], table["row"], int(table["len"].sum()))
-            self._check_codes(table["text"])
+            if entries.height:
+                entries = entries.filter(~adders[kind](entries))
+        self._count_entries("word", entries)
+        if entries.height:
+            self._check_codes(entries["text"])
 
-    def _add_booleans(self, table: pl.DataFrame) -> pl.Series:
-        found = read_booleans(table["text"]).is_not_null()
-        self._count_found("boolean", table.with_columns(pl.col("text").str.to_lowercase()), found)
+    def _add_booleans(self, entries: pl.DataFrame) -> pl.Series:
+        found = read_booleans(entries["text"]).is_not_null()
+        if found.any():
+            lowered = entries.filter(found).with_columns(pl.col("text").str.to_lowercase())
+            self._count_entries("boolean", lowered)
         return found
 
-    def _add_numbers(self, table: pl.DataFrame) -> pl.Series:
-        text, rows = table["text"], table["row"]
+    def _add_numbers(self, entries: pl.DataFrame) -> pl.Series:
+        text, rows, _ = entries.get_columns()
         point, comma = read_numbers(text).get_columns()
         found = point.is_not_null() | comma.is_not_null()
         if not found.any():
             return found
-        self._count_found("number", table, found)
+        self._count_entries("number", entries.filter(found))
         self._note("fraction", text, rows, found)
         self._note("point", text, rows, found & comma.is_null())
         self._note("comma", text, rows, found & point.is_null())
         commas = text.str.contains(",", literal=True)
         self._note("comma_or_group", text, rows, (point != comma) & commas)
         self._note("point_or_group", text, rows, (point != comma) & ~commas)
-        units = table.with_columns(unit=read_units(text)).filter(
-            found & (point.fill_null(comma) != 0)
-        )
-        for unit, example, row in units.unique("unit", keep="first", maintain_order=True)[
-            "unit", "text", "row"
-        ].iter_rows():
+        units = entries.with_columns(unit=read_units(text))
+        units = units.filter(found & (point.fill_null(comma) != 0))
+        firsts = units.unique("unit", keep="first", maintain_order=True)
+        for example, row, _, unit in firsts.iter_rows():
             self.units.setdefault(unit, Example(example, row))
         return found
 
-    def _add_dates(self, table: pl.DataFrame) -> pl.Series:
-        text, rows = table["text"], table["row"]
+    def _add_dates(self, entries: pl.DataFrame) -> pl.Series:
+        text, rows, _ = entries.get_columns()
         day_first, month_first = read_dates(text).get_columns()
         moments = day_first.fill_null(month_first)
         found = moments.is_not_null()
         if not found.any():
             return found
-        self._count_found("date", table, found)
+        self._count_entries("date", entries.filter(found))
         self._note("day_first", text, rows, found & month_first.is_null())
         self._note("month_first", text, rows, found & day_first.is_null())
         self._note("either_order", text, rows, day_first != month_first)
         self._note("time", text, rows, moments != moments.dt.truncate("1d"))
         return found
 
-    def _add_words(self, text: pl.Series, rows: pl.Series) -> None:
-        gaps = text.is_in(LABEL_GAPS)
-        self._remember("gap", text.filter(gaps).unique())
-        self._check_codes(text.filter(~gaps))
-
     def _check_codes(self, words: pl.Series) -> None:
         self.codes = self.codes and words.str.contains(_CODE).all()
 
-    def _count_found(self, kind: str, table: pl.DataFrame, found: pl.Series) -> None:
-        table = table.filter(found)
-        if table.height:
-            self._count(kind, table["text"], table["row"], int(table["len"].sum()))
+    def _count_entries(self, kind: str, entries: pl.DataFrame) -> None:
+        if entries.height:
+            text, rows, counts = entries.get_columns()
+            self._count(kind, text, rows, int(counts.sum()))
 
-    def _count(
-        self, kind: str, values: pl.Series, rows: pl.Series, count: int | None = None
-    ) -> None:
-        self.counts[kind] += values.count() if count is None else count
+    def _count(self, kind: str, values: pl.Series, rows: pl.Series, count: int) -> None:
+        self.counts[kind] += count
         if kind not in self.first:
             self._note(kind, values, rows, values.is_not_null())
         self._remember(kind, values)
@@ -202,7 +200,9 @@ class Evidence:
     def _remember(self, kind: str, values: pl.Series) -> None:
         seen = self.seen.setdefault(kind, set())
         if len(seen) <= FEW:
-            seen.update(values.head(1000).drop_nulls().unique(maintain_order=True).head(FEW + 1))
+            distinct = dict.fromkeys(values.head(1000).to_list())
+            distinct.pop(None, None)
+            seen.update(islice(distinct, FEW + 1))
 
     def _note(self, trait: str, values: pl.Series, rows: pl.Series, where: pl.Series) -> None:
         if trait not in self.first and (at := _first(where)) is not None:

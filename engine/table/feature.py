@@ -14,9 +14,9 @@ from engine.arrays import Bools, Floats
 from engine.errors import InputError, Notice, notice
 from engine.sample.sample import MAX_LABELS
 from engine.table.columns import LARGEST, ColumnType, as_numbers, column_type, tidy, unreadable
+from engine.table.distinct import factorize
 from engine.table.labels import (
     count_labels,
-    distinct_values,
     label_key,
     label_positions,
     label_text,
@@ -64,7 +64,7 @@ class Feature(BaseModel):
         """Numbers or label codes, not yet reviewed."""
         if self.labels is None:
             return as_numbers(column, self.type, self.spelling)
-        values, positions = distinct_values(column)
+        values, positions = factorize(tidy(column))
         return self._label_codes(values.to_list())[positions]
 
     def read_values(self, values: Sequence[Any]) -> Floats:

@@ -17,9 +17,9 @@ Batch = tuple[pl.DataFrame, pl.Series]
 def without_empty_rows(batches: Iterator[Batch], notices: list[Notice]) -> Iterator[Batch]:
     dropped = 0
     for frame, rows in batches:
-        # Nearly always the first column already rules out every row.
+        # Nearly always one column rules out every row, and one that is no text does so cheaply.
         empty = pl.repeat(True, frame.height, eager=True)
-        for column in frame.iter_columns():
+        for column in sorted(frame, key=lambda column: column.dtype == pl.String):
             text = column.dtype == pl.String
             empty &= (column.str.strip_chars() == "").fill_null(True) if text else column.is_null()
             if not empty.any():

@@ -4,12 +4,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from datetime import datetime, time
 
-import numpy as np
 import polars as pl
 
-from engine.arrays import Ints
 from engine.errors import Notice, notice
 from engine.table.columns import tidy
+from engine.table.distinct import count_values
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS
 from engine.table.wording import listed, quoted
 
@@ -57,14 +56,18 @@ def find_label(value: object, labels: list[str] | tuple[str, ...]) -> int | None
         return None
 
 
-def count_labels(column: pl.Series, most: int | None = None) -> dict[str, int]:
-    """Rows per spelling, without gaps. `most` cuts the count short after that many values."""
-    counts: dict[str, int] = {}
-    table = tidy(column).drop_nulls().rename("value").value_counts()
-    for value, count in table.slice(0, most).iter_rows():
-        if label := label_text(value):
-            counts[label] = counts.get(label, 0) + count
-    return counts
+def count_labels(column: pl.Series) -> dict[str, int]:
+    """Rows per spelling, without gaps."""
+    return add_labels({}, *count_values(tidy(column)))
+
+
+def add_labels(before: Mapping[str, int], values: pl.Series, counts: pl.Series) -> dict[str, int]:
+    """Rows per spelling, with `counts` more rows of `values`."""
+    totals = dict(before)
+    for value, count in zip(values.to_list(), counts.to_list(), strict=True):
+        if value is not None and (label := label_text(value)):
+            totals[label] = totals.get(label, 0) + count
+    return totals
 
 
 def merge_spellings(name: str, counts: Mapping[str, int]) -> tuple[dict[str, int], list[Notice]]:
@@ -85,11 +88,3 @@ def merge_spellings(name: str, counts: Mapping[str, int]) -> tuple[dict[str, int
         f"{listed(merged)} joined their commoner spellings."
     )
     return ranked, [notice("labels_merged", message, column=name)]
-
-
-def distinct_values(column: pl.Series) -> tuple[pl.Series, Ints]:
-    """A column's distinct values in order, null included, and each row's position among them."""
-    column = tidy(column)
-    values = column.unique().sort()
-    positions = column.replace_strict(values, pl.int_range(len(values), eager=True))
-    return values, positions.to_numpy().astype(np.int64, copy=False)

@@ -1,4 +1,4 @@
-"""A Parquet file written batch by batch on a thread of its own, and summarised on the way."""
+"""A Parquet file written batch by batch on a thread of its own."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 
-from engine.table.summary import ColumnSummary, summarize_column
-
 _WORTH_FLUSHING = 2**22
 
 
 class Output:
     def __init__(self, target: Path) -> None:
-        self.columns: dict[str, ColumnSummary] = {}
         self._file = pa.OSFile(str(target), "wb")
         self._writer: pyarrow.parquet.ParquetWriter | None = None
         self._pool = ThreadPoolExecutor(1)
@@ -36,23 +33,33 @@ class Output:
         if not frame.width:
             return
         self._written.result()
-        self._written = self._pool.submit(self._write, frame.to_arrow())
-        for column in frame.iter_columns():
-            self.columns[column.name] = summarize_column(column, self.columns.get(column.name))
+        self._written = self._pool.submit(self._write, frame)
 
-    def _write(self, table: pa.Table) -> None:
+    def _write(self, frame: pl.DataFrame) -> None:
+        # Column by column, Arrow takes the memory as it is.
+        table = pa.Table.from_arrays([*map(pa.chunked_array, frame)], frame.columns)
         if self._writer is None:
-            # Floats seldom repeat or shrink, and trying takes longer than the rest of the writing.
-            others = [field.name for field in table.schema if field.type != pa.float64()]
-            self._writer = pyarrow.parquet.ParquetWriter(
-                self._file,
-                table.schema,
-                use_dictionary=others,
-                dictionary_pagesize_limit=2**16,
-                compression=dict.fromkeys(others, "snappy") or "none",
-                write_statistics=False,
-            )
+            self._writer = _open_writer(self._file, table.schema)
         self._writer.write_table(table)
         # The disk works while the next batch is parsed, so a later sync has little to wait for.
         if table.nbytes > _WORTH_FLUSHING:
             os.fsync(self._file.fileno())
+
+
+def _open_writer(file: pa.OSFile, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
+    """Text gets a dictionary and whole numbers are packed. Floats seldom repeat or shrink."""
+    text = [field.name for field in schema if pa.types.is_string_view(field.type)]
+    whole = [
+        field.name
+        for field in schema
+        if field.type == pa.int64() or pa.types.is_temporal(field.type)
+    ]
+    return pyarrow.parquet.ParquetWriter(
+        file,
+        schema,
+        use_dictionary=text,
+        dictionary_pagesize_limit=2**16,
+        compression=dict.fromkeys(text, "snappy") or "none",
+        column_encoding=dict.fromkeys(whole, "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+    )

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from engine.table.cells import Cells, blank
-from engine.table.columns import prefer, without_nan
+from engine.table.cells import Cells
+from engine.table.columns import blank, prefer, without_nan
 from engine.table.dates import read_dates
 from engine.table.spelling import DateOrder, DecimalMark, Spelling, read_booleans, read_numbers
 
@@ -30,23 +30,22 @@ class Reading:
         return replace(self, decimal=decimal, date_order=order)
 
     def apply(self, column: pl.Series | Cells) -> pl.Series:
-        if isinstance(column, pl.Series):
-            return self._typed(column)
-        text = column.text
+        """A value for each row of a typed column, or for each entry of its text."""
+        return self._typed(column) if isinstance(column, pl.Series) else self._text(column)
+
+    def _text(self, cells: Cells) -> pl.Series:
+        text = cells.text
         if self.dtype == pl.String:
             return blank(text, text.is_in(self.gaps)) if self.gaps else text
-        if self.dtype == pl.Int64:
-            if column.numbers is not None and column.numbers.dtype == pl.Int64:
-                return column.numbers
-            return text.cast(pl.Int64, strict=False)
-        if self.dtype == pl.Float64:
-            return self._numbers(column)
-        distinct = text.unique()
         if self.dtype == pl.Boolean:
-            values = read_booleans(distinct)
-        else:
-            values = prefer(read_dates(distinct), self.date_order).cast(self.dtype)
-        return text.replace_strict(distinct, values, return_dtype=values.dtype)
+            return read_booleans(text)
+        if self.dtype == pl.Float64:
+            return self._numbers(cells)
+        if self.dtype != pl.Int64:
+            return prefer(read_dates(text), self.date_order).cast(self.dtype)
+        if cells.numbers is not None and cells.numbers.dtype == pl.Int64:
+            return cells.numbers
+        return text.cast(pl.Int64, strict=False)
 
     def _typed(self, column: pl.Series) -> pl.Series:
         if column.dtype == self.dtype:
@@ -60,12 +59,13 @@ class Reading:
     def _numbers(self, cells: Cells) -> pl.Series:
         text = cells.text
         numbers = text.cast(pl.Float64, strict=False) if cells.numbers is None else cells.numbers
+        numbers = numbers.cast(pl.Float64)
         # Then 1.234 was taken for a plain number, and is not one.
         grouped = self.decimal == "comma" and cells.decimal == "point"
         if grouped or not cells.plain:
             rest = numbers.is_null() | (grouped and text.str.contains(".", literal=True))
-            distinct = text.filter(rest).drop_nulls().unique()
-            if len(distinct):
-                values = prefer(read_numbers(distinct), self.decimal)
-                numbers = text.replace_strict(distinct, values, default=numbers)
+            at = (rest & text.is_not_null()).arg_true()
+            if len(at):
+                values = prefer(read_numbers(text.gather(at)), self.decimal)
+                numbers = numbers.clone().scatter(at, values)
         return without_nan(numbers)

@@ -1,18 +1,17 @@
 """What is known of a table without reading it again: enough to check a model spec."""
 
-from collections import Counter
-from collections.abc import Iterable
-
 import polars as pl
 from pydantic import BaseModel, Field
 
 from engine.errors import Notice
-from engine.table.columns import LARGEST, ColumnType, column_type, tidy
-from engine.table.labels import count_labels
+from engine.table.columns import LARGEST, ColumnType, blank, column_type, tidy
+from engine.table.distinct import count_values
+from engine.table.labels import add_labels
 from engine.table.spelling import Spelling
 
 # A column's values are listed while it has no more than this many.
 LISTED_VALUES = 256
+_LONGEST_LISTED = 1000
 
 
 class ColumnSummary(BaseModel):
@@ -39,49 +38,53 @@ def summarize(frame: pl.DataFrame) -> TableSummary:
     return TableSummary(rows=frame.height, columns=columns)
 
 
-def summarize_column(column: pl.Series, before: ColumnSummary | None = None) -> ColumnSummary:
-    """The summary of a column, or of one more part of the column that `before` describes."""
+def summarize_column(
+    column: pl.Series, before: ColumnSummary | None = None, counts: pl.Series | None = None
+) -> ColumnSummary:
+    """The summary of a column, or of one more part of the column that `before` describes.
+
+    With `counts`, each value stands for that many rows.
+    """
     column = tidy(column)
     kind = column_type(column)
-    before = before or ColumnSummary(name=column.name, type=kind, missing=0, values={})
-    missing = before.missing + column.null_count()
-    infinite = before.infinite
-    ends = [before.minimum, before.maximum]
+    start = before or ColumnSummary(name=column.name, type=kind, missing=0, values={})
+    summary = start.model_copy()
+    if column.has_nulls():
+        summary.missing += _rows(column.is_null(), counts)
     if kind == "number":
-        low, high = _ends(column)
-        if max(abs(low or 0), abs(high or 0)) > LARGEST:
-            finite = column.filter(column.abs() <= LARGEST)
-            infinite += column.count() - len(finite)
-            column = finite
-            low, high = _ends(column)
-        ends += [low, high]
-    return ColumnSummary(
-        name=column.name,
-        type=kind,
-        missing=missing,
-        infinite=infinite,
-        minimum=min(_known(ends), default=None),
-        maximum=max(_known(ends), default=None),
-        values=None if before.values is None else _add_values(column, before.values),
-    )
+        ends = _ends(column)
+        if max(map(abs, ends), default=0) > LARGEST:
+            infinite = column.abs() > LARGEST
+            summary.infinite += _rows(infinite, counts)
+            column = blank(column, infinite)
+            ends = _ends(column)
+        ends += [end for end in (summary.minimum, summary.maximum) if end is not None]
+        summary.minimum, summary.maximum = min(ends, default=None), max(ends, default=None)
+    if summary.values is not None:
+        summary.values = _add_values(summary.values, column, counts)
+    return summary
 
 
-def _ends(column: pl.Series) -> tuple[float | None, float | None]:
-    low, high = column.min(), column.max()
-    if isinstance(low, int | float) and isinstance(high, int | float):
-        return low, high
-    return None, None
+def _rows(where: pl.Series, counts: pl.Series | None) -> int:
+    return int((where if counts is None else counts.filter(where)).sum())
 
 
-def _known(values: Iterable[float | None]) -> list[float]:
-    return [value for value in values if value is not None]
+def _ends(column: pl.Series) -> list[float]:
+    return [float(end) for end in (column.min(), column.max()) if isinstance(end, int | float)]
 
 
-def _add_values(column: pl.Series, before: dict[str, int]) -> dict[str, int] | None:
+def _add_values(
+    before: dict[str, int], column: pl.Series, counts: pl.Series | None
+) -> dict[str, int] | None:
     # Most columns with many values show it in their first rows, which saves hashing the rest.
     if len(set(column.head(2 * LISTED_VALUES).to_list()) - {None}) > LISTED_VALUES:
         return None
-    if column.dtype == pl.String and (column.str.len_bytes() > 1000).any():
+    if counts is None:
+        column, counts = count_values(column)
+    # Spellings that differ in spaces are one value, but there are never a hundred of each.
+    if column.n_unique() > 100 * LISTED_VALUES:
         return None
-    counts = Counter(before) + Counter(count_labels(column, 100 * LISTED_VALUES))
-    return dict(sorted(counts.items())) if len(counts) <= LISTED_VALUES else None
+    if column.dtype == pl.String and (column.str.len_bytes() > _LONGEST_LISTED).any():
+        return None
+    totals = add_labels(before, column, counts)
+    return dict(sorted(totals.items())) if len(totals) <= LISTED_VALUES else None

@@ -13,7 +13,7 @@ import polars as pl
 
 from engine.errors import Notice, notice
 from engine.limits import Limits
-from engine.table.cells import Cells, read_cells
+from engine.table.cells import Cells, Expected, read_cells
 from engine.table.columns import tidy
 from engine.table.evidence import Evidence
 from engine.table.files.formats import open_source
@@ -23,8 +23,7 @@ from engine.table.inference import decide
 from engine.table.options import ReadOptions
 from engine.table.output import Output
 from engine.table.reading import Reading
-from engine.table.spelling import DecimalMark
-from engine.table.summary import TableSummary
+from engine.table.summary import ColumnSummary, TableSummary, summarize_column
 from engine.table.wording import listed, quoted, unknown_column
 
 __all__ = ["ReadOptions", "convert"]
@@ -86,6 +85,7 @@ class _Conversion:
         """One pass over the file. Without known readings it also gathers the evidence."""
         readings = known
         notices: list[Notice] = []
+        summaries: dict[str, ColumnSummary] = {}
         rows = 0
         with Output(target) as output:
             for frame, positions in _read_ahead(self._batches(notices)):
@@ -99,9 +99,8 @@ class _Conversion:
                 if readings is None:
                     readings = decide(self._kept_columns()[0], self.source, self.options).readings
                 rows += frame.height
-                clean = {name: reading.apply(cells[name]) for name, reading in readings.items()}
-                output.add(pl.DataFrame(clean))
-        summary = TableSummary(rows=rows, columns=list(output.columns.values()), warnings=notices)
+                output.add(_converted(cells, readings, summaries))
+        summary = TableSummary(rows=rows, columns=list(summaries.values()), warnings=notices)
         return summary, readings or {}
 
     def _batches(self, notices: list[Notice]) -> Iterator[Batch]:
@@ -131,30 +130,20 @@ class _Conversion:
         column = frame.get_column(name, default=None)
         if column is None:
             column = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
-        seen = self.evidence.get(name)
-        decimal: DecimalMark | None = "point"
-        if reading and seen:
-            if reading.dtype == pl.String and (final or seen.surely_text):
-                decimal = None
-            elif reading.decimal == "comma" and "comma" in seen.first:
-                decimal = "comma"
-        whole = reading is not None and reading.dtype == pl.Int64
-        return read_cells(column, self.options.missing_values, decimal, whole)
+        expected = _expected(reading, self.evidence.get(name), final)
+        return read_cells(column, self.options.missing_values, expected)
 
     def _observe(
         self, name: str, cells: pl.Series | Cells, positions: pl.Series, rows: int
     ) -> None:
         seen = self.evidence.setdefault(name, Evidence())
-        if isinstance(cells, Cells):
-            seen.add_text(cells, positions)
-        else:
-            seen.add_typed(cells, positions)
+        seen.add(cells, positions)
         if (plain := seen.plain_numbers) and name not in self.options.text_columns:
             self.source.numbers[name] = plain
         else:
             self.source.numbers.pop(name, None)
         if name in self.source.unnamed and self.options.header is not False:
-            column = cells.text if isinstance(cells, Cells) else cells
+            column = cells.by_row(cells.text) if isinstance(cells, Cells) else cells
             seen.counts_from = counts_rows(column, rows, seen.counts_from)
 
     def _kept_columns(self) -> tuple[dict[str, Evidence], list[Notice]]:
@@ -175,6 +164,30 @@ class _Conversion:
                 notice("unnamed_columns", f"Columns with no usable name became {listed(renamed)}.")
             )
         return kept, notices
+
+
+def _converted(
+    batch: dict[str, pl.Series | Cells],
+    readings: dict[str, Reading],
+    summaries: dict[str, ColumnSummary],
+) -> pl.DataFrame:
+    """A batch as it is stored, which is also added to the summaries."""
+    columns = {}
+    for name, reading in readings.items():
+        cells = batch[name]
+        values = reading.apply(cells).rename(name)
+        counts = cells.counts if isinstance(cells, Cells) else None
+        summaries[name] = summarize_column(values, summaries.get(name), counts)
+        columns[name] = cells.by_row(values) if isinstance(cells, Cells) else values
+    return pl.DataFrame(columns)
+
+
+def _expected(reading: Reading | None, seen: Evidence | None, final: bool) -> Expected:
+    if reading is None or seen is None or reading.dtype == pl.Int64:
+        return "whole"
+    if reading.dtype == pl.Float64:
+        return "comma" if reading.decimal == "comma" and "comma" in seen.first else "point"
+    return "labels" if reading.dtype == pl.String and (final or seen.surely_text) else "spelt"
 
 
 def _settled(readings: dict[str, Reading]) -> list[tuple[str, Reading]]:

@@ -14,7 +14,7 @@ from engine.table.files.encoding import BLOCK
 from engine.table.files.header import HEAD_ROWS, OPTIONS, Line, find_header
 from engine.table.files.source import Source, check_size, name_columns, no_rows, unreadable_file
 from engine.table.options import ReadOptions
-from engine.table.spelling import LABEL_GAPS
+from engine.table.spelling import GROUPED_BY_POINT, LABEL_GAPS
 from engine.table.wording import listed, quoted
 
 # How a number cell comes out as text. Text cells such as 007 and 12.500 differ from it.
@@ -91,7 +91,7 @@ def _grouped_text(
     doubtful = set()
     for position, column in enumerate(body):
         dotted = column.filter(column.str.contains(".", literal=True))
-        if len(dotted) and dotted.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").all():
+        if len(dotted) and dotted.str.contains(GROUPED_BY_POINT).all():
             doubtful.add(position)
     if not doubtful:
         return doubtful
