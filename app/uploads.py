@@ -70,7 +70,7 @@ class _Form:
                 "on_header_value": lambda data, start, end: self._extend(1, data[start:end]),
                 "on_header_end": self._end_header,
                 "on_headers_finished": self._begin_part,
-                "on_part_data": lambda data, start, end: file.write(data[start:end]),
+                "on_part_data": lambda data, start, end: file.writelines([data[start:end]]),
                 "on_end": self._end,
             },
         )

@@ -1,5 +1,6 @@
 """Reading untrusted files for the API, in a child that may run out of memory without harm."""
 
+import gc
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -25,7 +26,8 @@ PREVIEW_CHARACTERS = 200
 
 def prepare() -> None:
     """Start the process that children are forked from, with its imports done."""
-    multiprocessing.set_forkserver_preload([__name__, "worker.unpacking"])
+    # polars imports `numpy.ma` when it first meets an array.
+    multiprocessing.set_forkserver_preload([__name__, "worker.unpacking", "numpy.ma"])
     forkserver.ensure_running()
 
 
@@ -64,6 +66,8 @@ def convert_upload(
 
 
 def _run(send: Send, settings: Settings, work: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    # A collection would visit, and so copy, every object that the child inherited.
+    gc.freeze()
     os.nice(settings.job_niceness)
     logs.configure(settings.log_level)
     try:

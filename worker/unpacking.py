@@ -54,7 +54,8 @@ def read_arrow(body: bytes, settings: Settings) -> pl.DataFrame:
         check_rows(table.num_rows, settings)
         # Arrow trusts a table's offsets until asked to check them.
         table.validate(full=True)
-        return pl.DataFrame(table)
+        # As a stream, a wide table crosses in one call and not in one per column.
+        return pl.DataFrame(table.to_reader())
     except (
         pa.ArrowException,
         OSError,

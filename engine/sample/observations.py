@@ -9,7 +9,7 @@ from engine.sample.sample import Sample
 from engine.spec.arms import SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
 from engine.spec.roles import check_positive, check_weights, missing_values
 from engine.spec.spec import Measure, ModelSpec
-from engine.table.columns import LARGEST, as_numbers, tidy
+from engine.table.columns import LARGEST, as_numbers, take, tidy
 from engine.table.distinct import distinct_values
 from engine.table.labels import count_labels, find_label, merge_spellings
 from engine.table.schema import FeatureSchema
@@ -73,8 +73,8 @@ def build_sample(
     covariates: FeatureSchema,
 ) -> tuple[Sample, list[Notice]]:
     """The sample of some usable rows, given in rising order."""
-    frame = frame if len(rows) == frame.height else frame[rows]
-    matrix, notices = covariates.encode_frame(frame)
+    matrix, notices = covariates.encode_frame(frame, rows)
+    frame = take(frame[spec.required_columns()], rows)
     weight = np.ones(len(rows))
     if spec.weight is not None:
         weight = as_numbers(frame[spec.weight])

@@ -13,8 +13,9 @@ from engine.sample.sample import Sample
 from engine.spec.arms import check_arm_sizes, order_arms
 from engine.spec.roles import check_cluster_count, check_row_count, constant_column, missing_ids
 from engine.spec.spec import ModelSpec
-from engine.table.feature import learn_feature
+from engine.table.columns import take
 from engine.table.distinct import distinct_values
+from engine.table.feature import learn_feature
 from engine.table.labels import count_labels, merge_spellings
 from engine.table.schema import FeatureSchema
 from engine.table.wording import quoted, unknown_column
@@ -59,7 +60,7 @@ def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
     check_row_count(len(rows))
     features = []
     for name in spec.covariates:
-        column = frame[name] if len(rows) == frame.height else frame[name].gather(rows)
+        column = take(frame[name], rows)
         feature, notices = learn_feature(column, name in spec.categorical, spec.spellings.get(name))
         features.append(feature)
         warnings += notices
@@ -102,7 +103,7 @@ def _split(frame: pl.DataFrame, rows: Ints, spec: ModelSpec) -> tuple[Ints, Ints
     if spec.holdout is None:
         return rows, rows[:0]
     name = spec.clusters[0] if spec.clusters else spec.id_column
-    units = np.arange(len(rows)) if name is None else distinct_values(frame[name].gather(rows))[1]
+    units = np.arange(len(rows)) if name is None else distinct_values(take(frame[name], rows))[1]
     sizes = np.bincount(units)
     order = Run(spec.seed).random("holdout").permutation(len(sizes))
     misses = np.abs(np.cumsum(sizes[order]) - spec.holdout.fraction * len(rows))

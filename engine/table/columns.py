@@ -1,17 +1,19 @@
 """The four column types, and any column read as the numbers of one of them."""
 
 import math
-from typing import Literal
+from typing import Literal, TypeVar
 
+import numpy as np
 import polars as pl
 
-from engine.arrays import Floats
+from engine.arrays import Floats, Ints
 from engine.errors import InputError
 from engine.table.dates import MICROSECONDS_A_DAY, read_dates, within_calendar
 from engine.table.spelling import Spelling, is_gap, read_booleans, read_numbers
 from engine.table.wording import quoted
 
 ColumnType = Literal["number", "boolean", "date", "text"]
+Table = TypeVar("Table", pl.Series, pl.DataFrame)
 
 # Past this a square overflows in the fits, so such a value counts as infinite.
 LARGEST = 1e100
@@ -50,6 +52,21 @@ def tidy(column: pl.Series) -> pl.Series:
 
 def blank(column: pl.Series, where: pl.Series) -> pl.Series:
     return column.set(where.fill_null(False), None) if where.any() else column
+
+
+def take(table: Table, rows: Ints | None) -> Table:
+    """Some rows, given in rising order; None is all of them."""
+    if rows is None:
+        return table
+    if not len(rows):
+        return table.clear()
+    span = table.slice(int(rows[0]), int(rows[-1] + 1 - rows[0]))
+    if len(span) == len(rows):
+        return span
+    # A filter runs through memory in order, at several times the speed of a gather.
+    wanted = np.zeros(len(span), bool)
+    wanted[rows - rows[0]] = True
+    return span.filter(pl.Series(wanted))
 
 
 def without_nan(numbers: pl.Series) -> pl.Series:

@@ -31,20 +31,22 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
 
     The two agree when the year leads or the month is named. Two-digit years are 1969 to 2068.
     """
-    if text.str.contains(_ISO).all():
-        return _both_ways(within_calendar(_read_iso(text)))
+    iso = text.str.contains(_ISO)
+    moments = _read_iso(text.zip_with(iso, text.clear(1)))
+    readings = pl.DataFrame({"day_first": moments, "month_first": moments})
+    if not iso.all():
+        parts = _split(text.zip_with(~iso, text.clear(1)))
+        if parts["a"].count():
+            spelt = _read_parts(parts)
+            readings = pl.DataFrame([reading.fill_null(moments) for reading in spelt])
+    return pl.DataFrame([within_calendar(reading) for reading in readings])
+
+
+def _split(text: pl.Series) -> pl.DataFrame:
     # Such text is a version or a code, far more often than a date.
     dotted = pl.col("text").str.contains(r"^(?:\d\.\d+|\d+\.\d)\.\d\d?$")
     cell = pl.when(~dotted).then(pl.col("text").str.to_lowercase())
-    parts = text.to_frame("text").select(cell.str.extract_groups(_DATE)).unnest("text")
-    if parts["a"].count():
-        readings = _read_parts(parts)
-        return pl.DataFrame([within_calendar(reading) for reading in readings])
-    return _both_ways(parts["a"].cast(pl.Datetime("us")))
-
-
-def _both_ways(moments: pl.Series) -> pl.DataFrame:
-    return pl.DataFrame({"day_first": moments, "month_first": moments})
+    return text.to_frame("text").select(cell.str.extract_groups(_DATE)).unnest("text")
 
 
 def _read_parts(parts: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.compute
 
 from engine.arrays import Ints
@@ -12,12 +13,12 @@ _SAMPLE = 1024
 
 def factorize(column: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct values as they first appear, null included, and each row's place among them."""
-    # Arrow does this in a third of polars' time, and the newest layout spares a copy of text.
-    cells = column.to_arrow(compat_level=pl.CompatLevel.newest())
-    encoded = pyarrow.compute.dictionary_encode(cells, null_encoding="encode")
-    return pl.Series(column.name, encoded.dictionary), np.from_dlpack(encoded.indices).astype(
-        np.int64
-    )
+    if column.is_empty():
+        return column, np.empty(0, np.int64)
+    # Arrow hashes in half of polars' time, and takes its memory as it is.
+    parts = pyarrow.compute.dictionary_encode(pa.chunked_array(column), "encode").chunks
+    places = np.concatenate([np.from_dlpack(part.indices) for part in parts], dtype=np.int64)
+    return pl.Series(column.name, parts[-1].dictionary), places
 
 
 def distinct_values(column: pl.Series) -> tuple[pl.Series, Ints]:
@@ -29,8 +30,8 @@ def distinct_values(column: pl.Series) -> tuple[pl.Series, Ints]:
 
 def count_values(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The distinct values in no order, null included, and how many rows hold each."""
-    values, counts = column.rename("value").value_counts().get_columns()
-    return values, counts
+    values, counts = pyarrow.compute.value_counts(pa.chunked_array(column)).flatten()
+    return pl.Series(column.name, values), pl.Series(counts)
 
 
 def repeats(column: pl.Series) -> bool:

@@ -1,9 +1,11 @@
 """One feature: what training saw of it, and how its values become numbers."""
 
 import math
-from array import array
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ from engine.table.wording import LISTED_ROWS, quoted, row_list
 LISTED_RARE_LABELS = 10_000
 # Stands for a label that training never saw, until `review` reports it.
 UNSEEN = -1.0
+# Below this, finding the distinct values takes longer than looking up every cell.
+_FEW_ROWS = 1000
 
 
 class Feature(BaseModel):
@@ -52,6 +56,11 @@ class Feature(BaseModel):
         return 0 if self.labels is None else len(self.labels) + (self.rare_labels != [])
 
     @property
+    def worded(self) -> bool:
+        """Whether a number sent for it is not its own encoding."""
+        return self.labels is not None or self.type == "date"
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """Encoded values within these need no review."""
         if self.labels is not None:
@@ -64,7 +73,11 @@ class Feature(BaseModel):
         """Numbers or label codes, not yet reviewed."""
         if self.labels is None:
             return as_numbers(column, self.type, self.spelling)
-        values, positions = factorize(tidy(column))
+        column = tidy(column)
+        # Text that must be a number is read cell by cell too, so that a refusal can name its row.
+        if len(column) < _FEW_ROWS or (column.dtype == pl.String and self.type != "text"):
+            return self._label_codes(column.to_list())
+        values, positions = factorize(column)
         return self._label_codes(values.to_list())[positions]
 
     def read_values(self, values: Sequence[Any]) -> Floats:
@@ -73,7 +86,7 @@ class Feature(BaseModel):
             if self.labels is not None:
                 return self._label_codes(values)
             return self._numbers(values)
-        except (TypeError, OverflowError, UnicodeError):
+        except (TypeError, OverflowError, UnicodeError, struct.error):
             row = next(row for row, value in enumerate(values) if not self._accepts(value))
             wanted = "label" if self.labels is not None else self.type
             raise unreadable(self.name, ascii(values[row]), wanted, row) from None
@@ -124,13 +137,11 @@ class Feature(BaseModel):
 
     def _numbers(self, values: Sequence[Any]) -> Floats:
         if self.type != "date":
-            try:
-                return np.frombuffer(array("d", values))
-            except TypeError:
-                pass
+            with suppress(struct.error):
+                return _floats(values)
         texts = [value if isinstance(value, str) else None for value in values]
         others = [math.nan if v is None or isinstance(v, str) else v for v in values]
-        numbers = np.frombuffer(array("d", others))
+        numbers = _floats(others)
         if self.type == "date" and not np.isnan(numbers).all():
             raise TypeError
         if texts.count(None) == len(texts):
@@ -148,25 +159,34 @@ class Feature(BaseModel):
     @cached_property
     def _code_of_label(self) -> dict[object, float]:
         """Spares the usual spellings the work of finding their key."""
-        return {label: float(code) for code, label in enumerate(self.labels or [])}
+        # Beside a decimal comma, the text "1.234" is not the label of 1.234.
+        labels = [] if self.spelling else self.labels or []
+        return {label: float(code) for code, label in enumerate(labels)}
 
     def _label_codes(self, values: Sequence[Any]) -> Floats:
-        codes = list(map(self._code_of_label.get, values))
-        if None not in codes:
-            return np.array(codes, np.float64)
-        if self.type != "text" and any(isinstance(value, str) for value in values):
+        codes = list(map(self._code_of_label.get, values, repeat(UNSEEN)))
+        if min(codes, default=0) >= 0:
+            return _floats(codes)
+        others = [row for row, code in enumerate(codes) if code < 0]
+        if self.type != "text" and any(isinstance(values[row], str) for row in others):
             numbers = self._numbers(values).tolist()
             # Whole numbers stay as they are: a long id does not survive as a float.
             values = [n if isinstance(v, str) else v for v, n in zip(values, numbers, strict=True)]
-        # The type is part of the key because True == 1.
-        cells = [(type(value), value) for value in values]
-        found = {cell: self._code(cell[1]) for cell in set(cells)}
-        return np.array([found[cell] for cell in cells], np.float64)
+        # Typed, because True == 1.
+        code_of = lru_cache(None, typed=True)(self._code) if len(others) > 1 else self._code
+        for row in others:
+            codes[row] = code_of(values[row])
+        return _floats(codes)
 
     def _code(self, value: object) -> float:
         if value is None or value != value:
             return math.nan
         return self._code_of_key.get(label_key(label_text(value)), UNSEEN)
+
+
+def _floats(numbers: Sequence[Any]) -> Floats:
+    """Unlike NumPy, this takes neither text nor None for a number."""
+    return np.frombuffer(bytearray(struct.pack(f"{len(numbers)}d", *numbers)))
 
 
 def _read_text(
@@ -186,21 +206,7 @@ def learn_feature(
     column = tidy(column)
     name, kind = column.name, column_type(column)
     if kind != "text" and not (categorical and kind == "number"):
-        values = as_numbers(column, kind)
-        known = np.sort(values[~np.isnan(values)])
-        middle = (len(known) - 1) // 2
-        ends: tuple[float | None, ...] = (None, None, None)
-        if len(known):
-            ends = known[0], known[-1], (known[middle] + known[-1 - middle]) / 2
-        return Feature(
-            name=name,
-            type=kind,
-            had_missing=len(known) < len(values),
-            minimum=ends[0],
-            maximum=ends[1],
-            median=ends[2],
-            spelling=spelling,
-        ), []
+        return _learn_number(column, kind, spelling), []
     counts, notices = merge_spellings(name, count_labels(column))
     labels = list(counts)
     rare: list[str] = []
@@ -220,3 +226,18 @@ def learn_feature(
         rare_labels=rare if len(rare) <= LISTED_RARE_LABELS else None,
         spelling=spelling,
     ), notices
+
+
+def _learn_number(column: pl.Series, kind: ColumnType, spelling: Spelling | None) -> Feature:
+    values = as_numbers(column, kind)
+    known = values[~np.isnan(values)] if column.has_nulls() else values.copy()
+    feature = Feature(
+        name=column.name, type=kind, had_missing=column.has_nulls(), spelling=spelling
+    )
+    if not len(known):
+        return feature
+    middle = len(known) // 2
+    known.partition(middle)
+    below = known[middle] if len(known) % 2 else known[:middle].max()
+    ends = {"minimum": known.min(), "maximum": known.max(), "median": (below + known[middle]) / 2}
+    return feature.model_copy(update={name: float(value) for name, value in ends.items()})

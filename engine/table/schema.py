@@ -1,7 +1,8 @@
 """A model's features, bound by name and encoded as one matrix."""
 
 import struct
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import starmap
 from operator import itemgetter
@@ -11,12 +12,15 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Bools, Floats, Ints
 from engine.errors import InputError, Notice
+from engine.table.columns import take
 from engine.table.feature import Feature
 from engine.table.wording import listed, near_match, quoted
 
 Encoded = tuple[Floats, list[Notice]]
+
+_BLOCK_CELLS = 2**19
 
 
 class FeatureSchema(BaseModel):
@@ -39,7 +43,11 @@ class FeatureSchema(BaseModel):
         if not self.features or not rows:
             return np.empty((len(rows), len(self.features))), []
         try:
-            cells = list(map(self._pick, rows))
+            # Numbers are packed row by row, as is a single row once its labels and dates are read.
+            if len(rows) == 1 or not self._worded:
+                with suppress(struct.error):  # A null or some text.
+                    return self._reviewed(np.frombuffer(self._packed(rows)).reshape(len(rows), -1))
+            columns = list(zip(*map(self._pick, rows), strict=True))
         except (KeyError, TypeError):
             for position, row in enumerate(rows):
                 if not isinstance(row, Mapping):
@@ -47,15 +55,7 @@ class FeatureSchema(BaseModel):
                     raise InputError("invalid_row", message, row=position) from None
                 self._require(row, f"Row {position}")
             raise
-        # Numbers are packed row by row, and so is a single row once its labels and dates are read.
-        if len(rows) == 1 or not self._worded:
-            try:
-                packed = self._pack_one(cells[0]) if self._worded else self._pack_all(cells)
-            except struct.error:
-                pass  # A null or some text: read column by column.
-            else:
-                return self._reviewed(np.frombuffer(packed).reshape(len(rows), -1))
-        return self._encode(Feature.read_values, list(zip(*cells, strict=True)), len(rows))
+        return self._encode_lists(columns, len(rows))
 
     def encode_columns(self, columns: Mapping[str, Sequence[Any]]) -> Encoded:
         self._require(columns, "The request")
@@ -73,30 +73,59 @@ class FeatureSchema(BaseModel):
                     column=name,
                 )
         rows = len(columns[names[0]]) if names else 0
-        return self._encode(Feature.read_values, [columns[name] for name in self.names], rows)
+        if rows == 1:
+            return self.encode_rows([{name: columns[name][0] for name in names}])
+        return self._encode_lists([columns[name] for name in self.names], rows)
 
-    def encode_frame(self, frame: pl.DataFrame) -> Encoded:
+    def encode_frame(self, frame: pl.DataFrame, rows: Ints | None = None) -> Encoded:
+        """All of the table, or some rows in rising order, without a copy of it."""
         self._require(frame.columns, "The table")
-        return self._encode(Feature.read_column, [frame[name] for name in self.names], frame.height)
+        matrix = np.empty((frame.height if rows is None else len(rows), len(self.features)))
+        if not matrix.size:
+            return matrix, []
+        dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
+        plain: dict[int, str] = {}
+        for position, feature in enumerate(self.features):
+            if not feature.worded and isinstance(dtypes[feature.name], pl.Float64 | pl.Int64):
+                plain[position] = feature.name
+            else:
+                matrix[:, position] = feature.read_column(take(frame[feature.name], rows))
+        # Plain numbers go across together, since a column of the matrix is slow to write.
+        numbers = frame[list(plain.values())]
+        places = list(plain) if len(plain) < len(self.features) else slice(None)
+        for block in self._blocks(len(matrix)) if plain else ():
+            part = numbers[block] if rows is None else take(numbers, rows[block])
+            matrix[block, places] = part.to_numpy()
+        return self._reviewed(matrix)
 
-    def _encode(
-        self, read: Callable[[Feature, Any], Floats], columns: list[Any], rows: int
-    ) -> Encoded:
-        matrix = np.empty((rows, len(self.features)))
+    def _encode_lists(self, columns: Sequence[Sequence[Any]], rows: int) -> Encoded:
+        by_feature = np.empty((len(self.features), rows))
         if rows:
             for position, feature in enumerate(self.features):
-                matrix[:, position] = read(feature, columns[position])
-        return self._reviewed(matrix)
+                by_feature[position] = feature.read_values(columns[position])
+        return self._reviewed(np.ascontiguousarray(by_feature.T))
 
     def _reviewed(self, matrix: Floats) -> Encoded:
         low, high = self._bounds
-        usual = (matrix >= low) & (matrix <= high)
-        if np.count_nonzero(usual) == usual.size:
-            return matrix, []
+        unusual: set[int] = set()
+        for block in self._blocks(len(matrix)):
+            values = matrix[block]
+            usual = (values >= low) & (values <= high)
+            if np.count_nonzero(usual) < usual.size:
+                usual |= np.isnan(values) & self._had_missing
+                unusual.update(np.flatnonzero(~usual.all(axis=0)).tolist())
         notices = []
-        for position in np.flatnonzero(~usual.all(axis=0)):
-            notices += self.features[position].review(matrix[:, position])
+        for position in sorted(unusual):
+            # A column of the matrix is slow to pass over, so it is copied out once.
+            column = matrix[:, position].copy()
+            notices += self.features[position].review(column)
+            matrix[:, position] = column
         return matrix, notices
+
+    def _blocks(self, rows: int) -> list[slice]:
+        """Runs of rows whose temporary copies stay small."""
+        step = _BLOCK_CELLS // (len(self.features) + 1) + 1
+        return [slice(start, start + step) for start in range(0, rows, step)]
 
     def _require(self, given: Collection[str], where: str) -> None:
         given = set(given)
@@ -114,14 +143,14 @@ class FeatureSchema(BaseModel):
         names = self.names
         return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
 
-    def _pack_all(self, cells: Iterable[Sequence[Any]]) -> bytearray:
-        return bytearray().join(starmap(self._pack, cells))
-
-    def _pack_one(self, cells: Sequence[Any]) -> bytearray:
-        row = list(cells)
+    def _packed(self, rows: Sequence[Mapping[str, Any]]) -> bytearray:
+        if not self._worded:
+            return bytearray().join(starmap(self._pack, map(self._pick, rows)))
+        (row,) = rows
+        cells = list(self._pick(row))
         for position, feature in self._worded:
-            row[position] = feature.read_values((row[position],))[0]
-        return self._pack_all([row])
+            cells[position] = feature.read_values((cells[position],))[0]
+        return bytearray(self._pack(*cells))
 
     @cached_property
     def _pack(self) -> Callable[..., bytes]:
@@ -130,12 +159,11 @@ class FeatureSchema(BaseModel):
 
     @cached_property
     def _worded(self) -> list[tuple[int, Feature]]:
-        """The features whose values are not their own encoding."""
-        return [
-            (position, feature)
-            for position, feature in enumerate(self.features)
-            if feature.labels is not None or feature.type == "date"
-        ]
+        return [(at, feature) for at, feature in enumerate(self.features) if feature.worded]
+
+    @cached_property
+    def _had_missing(self) -> Bools:
+        return np.array([feature.had_missing for feature in self.features], bool)
 
     @cached_property
     def _bounds(self) -> tuple[Floats, Floats]:
