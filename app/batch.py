@@ -110,14 +110,17 @@ async def answer(
         metrics.ROWS.inc(rows)
         return response
 
+    def read_and_finish(body: bytes) -> Response:
+        return finish(*read(body))
+
     if int(request.headers.get("content-length", INLINE_BYTES)) >= INLINE_BYTES:
         with service.batches:
-            body = await read_body(request, settings)
-            return await service.compute(lambda: finish(*read(body)))
+            return await service.compute(read_and_finish, await read_body(request, settings))
     body = await read_body(request, settings)
+    # However small a table is, it may unpack to many rows.
     if is_table(body):
         with service.batches:
-            return await service.compute(lambda: finish(*read(body)))
+            return await service.compute(read_and_finish, body)
     data, options, rows = read(body)
     if not is_heavy(options, rows):
         return finish(data, options, rows)

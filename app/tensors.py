@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from app.batch import Data
-from app.body import check_depth
-from engine.arrays import Array
+from app.body import check_depth, json_reply
+from engine.arrays import Array, Floats
 from engine.errors import InputError
 from store.settings import Settings
 from worker.unpacking import check_rows
@@ -95,6 +96,32 @@ def read_request(
     if end != len(body):
         raise _invalid("The inputs' binary_data_size values do not add up to the body's length.")
     return request, _data(columns)
+
+
+def tensor_reply(head: dict[str, Any], asked: InferRequest, arrays: dict[str, Floats]) -> Response:
+    """The outputs asked for, each as JSON or as bytes after it. Arrays are (effects, rows)."""
+    usually = (asked.parameters or {}).get("binary_data_output") is True
+    packed = dict.fromkeys(arrays, usually)
+    if asked.outputs:
+        own = {out.name: out.parameters and out.parameters.binary_data for out in asked.outputs}
+        packed = {name: usually if choice is None else bool(choice) for name, choice in own.items()}
+    outputs, raw = [], []
+    for name, as_bytes in packed.items():
+        if name not in arrays:
+            raise InputError("no_intervals", f"There is no output {name!r} without intervals.")
+        values = arrays[name].T
+        output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": values.shape}
+        if as_bytes:
+            raw.append(values.astype("<f8", copy=False).tobytes())
+            output["parameters"] = {"binary_data_size": len(raw[-1])}
+        else:
+            output["data"] = values.ravel()
+        outputs.append(output)
+    text = json_reply(head | {"outputs": outputs})
+    if not raw:
+        return text
+    headers = {HEADER_LENGTH: str(len(text.body))}
+    return Response(b"".join([text.body, *raw]), 200, headers, "application/octet-stream")
 
 
 def _listed(tensor: InputTensor) -> list[Any]:

@@ -20,7 +20,7 @@ import polars as pl
 import psutil
 
 from bench.service import Service
-from engine.table.feature import learn_feature
+from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 
 COLUMNS = 20

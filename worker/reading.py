@@ -12,7 +12,9 @@ import orjson
 import polars as pl
 
 from engine.errors import InputError, LimitError
-from engine.table.upload import ReadOptions, convert
+from engine.table.options import ReadOptions
+from engine.table.upload.convert import convert
+from engine.table.wording import brief
 from store.errors import TooLarge, is_disk_full
 from store.settings import Settings
 from worker import logs
@@ -77,5 +79,5 @@ def _run(send: Send, settings: Settings, work: Callable[..., Any], args: tuple[A
     except BaseException as error:  # A panic in a Rust library is no `Exception`.
         if not isinstance(error, InputError) and not is_disk_full(error):
             logs.write("warning", "A file could not be read", exception=repr(error))
-            error = InputError("unreadable_file", f"The file cannot be read: {str(error)[:200]}")
+            error = InputError("unreadable_file", f"The file cannot be read: {brief(error)}")
         send(("failed", problem_for(error)))

@@ -7,10 +7,10 @@ import polars as pl
 import pyarrow as pa
 
 from engine.errors import InputError
+from engine.table.files.columnar import ARROW_FILE, ARROW_STREAM, DAMAGE, PARQUET
 from store.errors import TooLarge
 from store.settings import Settings
 
-PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 # Every compressed Arrow buffer starts with the mark of Zstandard or of LZ4. Plain numbers may
 # hold one by chance, which costs only time.
 COMPRESSED = tuple(struct.pack("<I", mark) for mark in (0xFD2FB528, 0x184D2204))
@@ -56,11 +56,5 @@ def read_arrow(body: bytes, settings: Settings) -> pl.DataFrame:
         table.validate(full=True)
         # As a stream, a wide table crosses in one call and not in one per column.
         return pl.DataFrame(table.to_reader())
-    except (
-        pa.ArrowException,
-        OSError,
-        ValueError,
-        pl.exceptions.PolarsError,
-        pl.exceptions.PanicException,
-    ) as error:
+    except DAMAGE as error:
         raise InputError("unreadable_table", f"The Arrow body cannot be read: {error}") from None

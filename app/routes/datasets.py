@@ -13,8 +13,8 @@ from app.uploads import file_body, receive_file
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import CLEAN_UP, json_router
 from app.web.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_path
+from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary
-from engine.table.upload import ReadOptions
 from store.datasets import DATA_FILE, Dataset
 from worker.reading import capped, convert_upload
 

@@ -14,11 +14,9 @@ from app.cache import Loaded
 from app.routes.predict import STATISTICS, PredictRequest, predicted
 from app.served import MODELS
 from app.service import service_of
-from app.tensors import HEADER_LENGTH, InferRequest, read_request
+from app.tensors import HEADER_LENGTH, InferRequest, read_request, tensor_reply
 from app.web.routing import binary, direct_router, schema_of
 from app.web.schemas import EXAMPLE, REF, example, in_path
-from engine.arrays import Floats
-from engine.errors import InputError
 from engine.model.model import Model
 from store.errors import Unavailable
 from store.settings import Settings
@@ -136,34 +134,9 @@ async def _infer(request: Request, name: str, version: str | None) -> Response:
             if value is not None
         }
         identity = {} if asked.id is None else {"id": asked.id}
-        return _reply({**head, **identity, "parameters": parameters}, asked, arrays)
+        return tensor_reply({**head, **identity, "parameters": parameters}, asked, arrays)
 
     return await answer(request, model, PredictRequest, reply, decode)
-
-
-def _reply(head: dict[str, Any], asked: InferRequest, arrays: dict[str, Floats]) -> Response:
-    usually = (asked.parameters or {}).get("binary_data_output") is True
-    packed = dict.fromkeys(arrays, usually)
-    if asked.outputs:
-        own = {out.name: out.parameters and out.parameters.binary_data for out in asked.outputs}
-        packed = {name: usually if choice is None else bool(choice) for name, choice in own.items()}
-    outputs, raw = [], []
-    for name, as_bytes in packed.items():
-        if name not in arrays:
-            raise InputError("no_intervals", f"There is no output {name!r} without intervals.")
-        values = arrays[name].T
-        output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": values.shape}
-        if as_bytes:
-            raw.append(values.astype("<f8", copy=False).tobytes())
-            output["parameters"] = {"binary_data_size": len(raw[-1])}
-        else:
-            output["data"] = values.ravel()
-        outputs.append(output)
-    text = json_reply(head | {"outputs": outputs})
-    if not raw:
-        return text
-    headers = {HEADER_LENGTH: str(len(text.body))}
-    return Response(b"".join([text.body, *raw]), 200, headers, "application/octet-stream")
 
 
 def _add_routes(suffix: str, method: str, handle: Any, title: str, **options: Any) -> None:

@@ -15,8 +15,8 @@ from engine.spec.roles import check_cluster_count, check_row_count, constant_col
 from engine.spec.spec import ModelSpec
 from engine.table.columns import take
 from engine.table.distinct import distinct_values
-from engine.table.feature import learn_feature
 from engine.table.labels import count_labels, merge_spellings
+from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.wording import quoted, unknown_column
 

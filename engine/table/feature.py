@@ -14,21 +14,16 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from engine.arrays import Bools, Floats
 from engine.errors import InputError, Notice, notice
-from engine.sample.sample import MAX_LABELS
-from engine.table.columns import LARGEST, ColumnType, as_numbers, column_type, tidy, unreadable
+from engine.table.columns import LARGEST, ColumnType, as_numbers, tidy, unreadable
 from engine.table.distinct import factorize
 from engine.table.labels import (
-    count_labels,
     label_key,
     label_positions,
     label_text,
-    merge_spellings,
 )
 from engine.table.spelling import LABEL_GAPS, Spelling
 from engine.table.wording import LISTED_ROWS, quoted, row_list
 
-# A feature with more pooled labels than this is an id; listing them would bloat the model.
-LISTED_RARE_LABELS = 10_000
 # Stands for a label that training never saw, until `review` reports it.
 UNSEEN = -1.0
 # Below this, finding the distinct values takes longer than looking up every cell.
@@ -197,47 +192,3 @@ def _read_text(
 
 # Single rows repeat their dates, and reading one takes a thousand times longer than a number.
 _read_short_text = lru_cache(4096)(_read_text)
-
-
-def learn_feature(
-    column: pl.Series, categorical: bool = False, spelling: Spelling | None = None
-) -> tuple[Feature, list[Notice]]:
-    """Describe a training column."""
-    column = tidy(column)
-    name, kind = column.name, column_type(column)
-    if kind != "text" and not (categorical and kind == "number"):
-        return _learn_number(column, kind, spelling), []
-    counts, notices = merge_spellings(name, count_labels(column))
-    labels = list(counts)
-    rare: list[str] = []
-    if len(labels) > MAX_LABELS:
-        labels, rare = labels[: MAX_LABELS - 1], labels[MAX_LABELS - 1 :]
-        rows = sum(counts[label] for label in rare)
-        message = (
-            f"Column {quoted(name)} has {len(counts):,} labels. The {len(rare):,} rarest "
-            f"({rows:,} rows) are pooled and count as one."
-        )
-        notices.append(notice("labels_pooled", message, column=name, labels=len(rare), count=rows))
-    return Feature(
-        name=name,
-        type=kind,
-        had_missing=sum(counts.values()) < len(column),
-        labels=labels,
-        rare_labels=rare if len(rare) <= LISTED_RARE_LABELS else None,
-        spelling=spelling,
-    ), notices
-
-
-def _learn_number(column: pl.Series, kind: ColumnType, spelling: Spelling | None) -> Feature:
-    values = as_numbers(column, kind)
-    known = values[~np.isnan(values)] if column.has_nulls() else values.copy()
-    feature = Feature(
-        name=column.name, type=kind, had_missing=column.has_nulls(), spelling=spelling
-    )
-    if not len(known):
-        return feature
-    middle = len(known) // 2
-    known.partition(middle)
-    below = known[middle] if len(known) % 2 else known[:middle].max()
-    ends = {"minimum": known.min(), "maximum": known.max(), "median": (below + known[middle]) / 2}
-    return feature.model_copy(update={name: float(value) for name, value in ends.items()})

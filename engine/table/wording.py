@@ -15,6 +15,11 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
+def brief(error: BaseException) -> str:
+    """The start of a library's message."""
+    return str(error).partition("\n")[0][:200]
+
+
 def listed(values: Iterable[object]) -> str:
     items = list(values)
     more = f" and {len(items) - SHOWN:,} more" if len(items) > SHOWN else ""

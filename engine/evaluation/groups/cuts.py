@@ -12,7 +12,8 @@ from engine.arrays import Floats, Ints
 from engine.errors import InputError, LimitError
 from engine.evaluation.bins import quantile_edges, short_edges, value_text
 from engine.spec.spec import ModelSpec, Part
-from engine.table.feature import Feature, learn_feature
+from engine.table.feature import Feature
+from engine.table.learning import learn_feature
 from engine.table.wording import quoted
 
 MAX_GROUPS = 250

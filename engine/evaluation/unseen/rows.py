@@ -16,7 +16,7 @@ from engine.sample.sample import Sample
 from engine.spec.arms import MIN_ARM_ROWS
 from engine.spec.roles import MIN_CLUSTERS
 from engine.spec.spec import ModelSpec
-from engine.table.feature import learn_feature
+from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.wording import counted, quoted, unknown_column
 

@@ -11,10 +11,13 @@ import pyarrow.parquet
 from engine.limits import Limits
 from engine.table.files.source import Source, check_size, name_columns, unreadable_file
 from engine.table.options import ReadOptions
+from engine.table.wording import brief
 
+# How each kind of file starts.
+PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1\0", b"\xff\xff\xff\xff"
 _BATCH_CELLS = 2**21
 # Arrow reports damage as any of these, with OSError for a bad footer or page.
-_DAMAGE = (
+DAMAGE = (
     pa.ArrowException,
     OSError,
     ValueError,
@@ -39,9 +42,9 @@ def open_parquet(path: Path, options: ReadOptions, limits: Limits | None) -> Sou
 def open_arrow(path: Path, options: ReadOptions, limits: Limits | None) -> Source:
     def read() -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(path)) as file:
-            magic = file.read(6)
+            magic = file.read(len(ARROW_FILE))
             file.seek(0)
-            if magic == b"ARROW1":
+            if magic == ARROW_FILE:
                 reader = pyarrow.ipc.open_file(file)
                 yield from map(reader.get_batch, range(reader.num_record_batches))
             else:
@@ -73,9 +76,9 @@ def _source(
                 yield pl.DataFrame(table.rename_columns(names))
         except MemoryError:
             raise
-        except _DAMAGE as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise unreadable_file(f"it is damaged or cut short as {kind} ({cause})") from error
+        except DAMAGE as error:
+            cause = f"it is damaged or cut short as {kind} ({brief(error)})"
+            raise unreadable_file(cause) from error
 
     source = Source(batches)
     return source

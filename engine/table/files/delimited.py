@@ -59,8 +59,7 @@ def _spaces_before_quotes(path: Path, dialect: Dialect, lines: int) -> bool:
 def _rewrite(path: Path, target: Path, dialect: Dialect, skipped: int) -> Path:
     """As plain CSV, line for line: Arrow's parser knows nothing of padding."""
     with target.open("w", encoding="utf-8", newline="") as file:
-        lines = ("\n" if n < skipped else line for n, line in enumerate(read_lines(path)))
-        csv.writer(file).writerows(row.cells for row in dialect.rows(lines))
+        csv.writer(file).writerows(row.cells for row in dialect.rows(read_lines(path, skipped)))
     return target
 
 
@@ -170,20 +169,15 @@ class _Reader:
         self._refused = row
         return "error"
 
-    def _body(self) -> Iterator[str]:
-        lines = enumerate(read_lines(self.path))
-        return ("\n" if number < self.skipped_lines else line for number, line in lines)
-
     def _widths(self) -> Iterator[tuple[int, int]]:
         """The line and the number of cells of each row that is not an empty line."""
-        return (
-            (row.number, len(row.cells)) for row in self.dialect.rows(self._body()) if row.cells
-        )
+        rows = self.dialect.rows(read_lines(self.path, self.skipped_lines))
+        return ((row.number, len(row.cells)) for row in rows if row.cells)
 
     def _check_quotes(self) -> None:
         """A value with a line break is either meant, or a stray quote that has swallowed rows."""
         self._quotes_checked = True
-        for _ in self.dialect.rows(self._body(), strict=True):
+        for _ in self.dialect.rows(read_lines(self.path, self.skipped_lines), strict=True):
             pass
 
     def _explain(self, error: pa.ArrowInvalid) -> InputError:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from engine.limits import Limits
-from engine.table.files.columnar import open_arrow, open_parquet
+from engine.table.files.columnar import ARROW_FILE, ARROW_STREAM, PARQUET, open_arrow, open_parquet
 from engine.table.files.delimited import open_delimited
 from engine.table.files.encoding import BLOCK, as_utf8
 from engine.table.files.records import open_json
@@ -64,9 +64,9 @@ def open_source(path: Path, scratch: Path, options: ReadOptions, limits: Limits 
             raise
         raise _damaged(error) from error
     check_size(limits, size=path.stat().st_size)
-    if start.startswith(b"PAR1") and b"\x15" in start[4:5]:
+    if start.startswith(PARQUET) and b"\x15" in start[4:5]:
         return open_parquet(path, options, limits)
-    if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
+    if start.startswith((ARROW_FILE, ARROW_STREAM)):
         return open_arrow(path, options, limits)
     for pattern, kind in _FOREIGN.items():
         if re.match(pattern, start):

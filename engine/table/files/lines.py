@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -57,13 +58,14 @@ class Dialect:
             ) from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path, blanked: int = 0) -> Iterator[str]:
+    """The first `blanked` lines come empty, so that the rest keep their numbers."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            while line := file.readline(LONGEST_LINE):
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE), "")):
                 if len(line) == LONGEST_LINE:
                     raise line_too_long()
-                yield line
+                yield "\n" if number < blanked else line
     except UnicodeDecodeError as error:
         raise undecodable("UTF-8") from error
 

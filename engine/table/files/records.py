@@ -26,12 +26,8 @@ def open_json(path: Path, options: ReadOptions, limits: Limits | None) -> Source
     def batches() -> Iterator[pl.DataFrame]:
         try:
             with path.open(encoding="utf-8-sig") as file:
-                yield from _Reader(
-                    JsonStream(file, limits.max_json_depth if limits else None),
-                    source,
-                    options,
-                    limits,
-                ).frames()
+                stream = JsonStream(file, limits.max_json_depth if limits else None)
+                yield from _Reader(stream, source, options, limits).frames()
         except UnicodeError as error:
             raise undecodable("UTF-8") from error
 
@@ -122,22 +118,25 @@ class _Reader:
     def _records(self, records: Iterator[Any]) -> Iterator[pl.DataFrame]:
         keys: dict[str, None] = {}
         batch: list[dict[str, Any]] = []
-        for position, record in enumerate(chain(records, [StopIteration]), 1):
-            if isinstance(record, dict):
-                batch.append(record)
-                if not record.keys() <= keys.keys():
-                    keys.update(dict.fromkeys(record))
-                    check_size(self.limits, columns=len(keys))
-            elif record is not StopIteration:
+        for position, record in enumerate(records, 1):
+            if not isinstance(record, dict):
                 self._check_depth([record], 1)
                 raise _not_a_table(f"record {position} is not an object")
-            if batch and (
-                len(batch) * max(len(keys), 1) >= _BATCH_CELLS or record is StopIteration
-            ):
-                check_size(self.limits, rows=position - 1)
-                columns = [self._series(key, [row.get(key) for row in batch], 2) for key in keys]
-                yield self._named(list(keys), columns)
+            batch.append(record)
+            if not record.keys() <= keys.keys():
+                keys.update(dict.fromkeys(record))
+                check_size(self.limits, columns=len(keys))
+            if len(batch) * max(len(keys), 1) >= _BATCH_CELLS:
+                yield self._frame(list(keys), batch, position)
                 batch = []
+        if batch:
+            yield self._frame(list(keys), batch, position)
+
+    def _frame(self, keys: list[str], records: list[dict[str, Any]], rows: int) -> pl.DataFrame:
+        """`rows` counts the file's records so far."""
+        check_size(self.limits, rows=rows)
+        columns = [self._series(key, [record.get(key) for record in records], 2) for key in keys]
+        return self._named(keys, columns)
 
     def _named(self, keys: list[str], columns: list[pl.Series]) -> pl.DataFrame:
         names, self.source.unnamed = name_columns(keys, self.options)

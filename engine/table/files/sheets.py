@@ -15,7 +15,7 @@ from engine.table.files.header import HEAD_ROWS, OPTIONS, Line, find_header
 from engine.table.files.source import Source, check_size, name_columns, no_rows, unreadable_file
 from engine.table.options import ReadOptions
 from engine.table.spelling import GROUPED_BY_POINT, LABEL_GAPS
-from engine.table.wording import listed, quoted
+from engine.table.wording import brief, listed, quoted
 
 # How a number cell comes out as text. Text cells such as 007 and 12.500 differ from it.
 _NUMBER_CELL = r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"
@@ -35,8 +35,8 @@ def open_workbook(path: Path, options: ReadOptions, limits: Limits | None) -> So
         # As text a number keeps only nine decimals, so the numbers are read again.
         numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
     except (fastexcel.FastExcelError, pl.exceptions.PanicException) as error:
-        cause = str(error).partition("\n")[0][:200]
-        raise unreadable_file(f"it is a damaged or locked workbook, or none ({cause})") from error
+        cause = f"it is a damaged or locked workbook, or none ({brief(error)})"
+        raise unreadable_file(cause) from error
     lines = (
         Line(number, number, [(cell or "").strip() for cell in cells])
         for number, cells in enumerate(text.iter_rows(), 1)

@@ -9,7 +9,7 @@ from engine.decisions.learn import PolicyOptions, Population, Trial, learn, spli
 from engine.decisions.policy import Policy
 from engine.decisions.value import Payoffs
 from engine.evaluation.sampling import Sampling
-from engine.table.feature import learn_feature
+from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 
 ROWS = 6000

@@ -3,7 +3,8 @@ import itertools
 import polars as pl
 import pytest
 
-from engine.table.upload import ReadOptions, convert
+from engine.table.options import ReadOptions
+from engine.table.upload.convert import convert
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+from collections import Counter
 
 import polars as pl
 from hypothesis import HealthCheck, given, settings
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 
 from engine.errors import InputError
 from engine.table.columns import as_numbers
+from engine.table.distinct import distinct_values
+from engine.table.labels import count_labels, label_text
 from engine.table.spelling import Spelling
 from tests.engine.limits import SmallLimits
 from tests.engine.table.test_formats import SAME
@@ -87,6 +90,17 @@ def test_uploads_and_predictions_read_money_alike(read, cents, marks, form):
     assert frame["x"].to_list() == [n / 100 for n in cents]
     spelling = summary.columns[0].spelling or Spelling()
     assert as_numbers(pl.Series(spelt), "number", spelling).tolist() == frame["x"].to_list()
+
+
+@seeded
+@given(st.sampled_from([*KINDS, st.sampled_from([0.0, -0.0, 1.0])]), st.data())
+def test_distinct_values_are_sorted_and_give_back_the_column(kind, data):
+    cells = [data.draw(kind), *data.draw(st.lists(kind | st.none(), max_size=6))]
+    column = pl.concat([pl.Series(cells), pl.Series(cells).reverse()], rechunk=False)
+    values, places = distinct_values(column)
+    assert values.to_list() == [None] * (None in cells) + sorted(set(cells) - {None})
+    assert values.gather(places).to_list() == column.to_list()
+    assert count_labels(column) == Counter(label_text(v) for v in column.drop_nulls())
 
 
 PIECES = [*'a1,;\t "\n\r.-%$[]{}:\0é', "NA", "yes", "007", "1,234", "01/02/2024", "\n1,2", "Total"]

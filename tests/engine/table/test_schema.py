@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from engine.errors import InputError
 from engine.sample.sample import MAX_LABELS
-from engine.table.feature import learn_feature
+from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.spelling import Spelling
 
@@ -143,6 +143,32 @@ def test_no_json_value_crashes(name, value):
         assert isinstance(value, str | int | float) and not np.isinf(matrix).any()
 
 
+@pytest.mark.parametrize("step", [1, 3])
+def test_rows_of_a_long_table_in_pieces_encode_as_json_does(monkeypatch, step):
+    monkeypatch.setattr("engine.table.schema._BLOCK_CELLS", 5000)
+    schema = learn(TRAINING)
+    odd = TRAINING.with_columns(age=pl.Series([2**40 + 1, None, 20, 20, 20]), city=pl.lit("Lima"))
+    frame = pl.concat([pl.concat([TRAINING] * 700), odd], rechunk=False)
+    rows = np.arange(1, frame.height, step)
+    records = frame[rows].with_columns(pl.col("joined").cast(pl.String)).to_dicts()
+    matrix, warnings = schema.encode_frame(frame, rows)
+    expected, expected_warnings = schema.encode_rows(records)
+    assert_array_equal(matrix, expected)
+    assert warnings == expected_warnings != []
+
+
+def test_text_among_number_labels_is_refused_by_its_row(encode):
+    with pytest.raises(InputError, match="row 1200 holds 'old'"):
+        encode(learn(TRAINING[["store"]]), [{"store": "2"}] * 1200 + [{"store": "old"}])
+
+
+def test_a_number_label_sent_as_text_keeps_its_decimal_mark(encode):
+    schema = learn(
+        pl.DataFrame({"store": [1234.0, 1234.0, 1.234]}), store=Spelling(decimal="comma")
+    )
+    assert encode(schema, [{"store": "1.234"}])[0].tolist() == [[0]]
+
+
 def test_a_number_is_no_date(encode):
     with pytest.raises(InputError, match="'joined' needs a date"):
         encode(learn(TRAINING), [ROW | {"joined": 19700103}])
@@ -192,7 +218,8 @@ def test_reading_and_encoding_need_no_heavy_library(tmp_path):
     script = """
 import sys, pathlib
 import engine.sample.prepare, engine.spec.resolve
-from engine.table.upload import ReadOptions, convert
+from engine.table.options import ReadOptions
+from engine.table.upload.convert import convert
 path = pathlib.Path(sys.argv[1])
 path.write_text("x,y\\n1,a\\n2,b\\n")
 convert(path, path.with_suffix(".parquet"), ReadOptions())

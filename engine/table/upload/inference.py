@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from engine.errors import InputError, Notice, notice
-from engine.table.evidence import FEW, Evidence, Example
 from engine.table.files.source import Source
 from engine.table.options import ReadOptions
-from engine.table.reading import Reading
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS, LABEL_GAPS
+from engine.table.upload.evidence import FEW, Evidence, Example
+from engine.table.upload.reading import Reading
 from engine.table.wording import counted, listed, quoted
 
 # Up to this share of a column, words among its values are slips rather than labels.

@@ -13,20 +13,18 @@ import polars as pl
 
 from engine.errors import Notice, notice
 from engine.limits import Limits
-from engine.table.cells import Cells, Expected, read_cells
 from engine.table.columns import tidy
-from engine.table.evidence import Evidence
 from engine.table.files.formats import open_source
 from engine.table.files.source import Source, check_size, no_rows
-from engine.table.grid import Batch, counts_rows, without_empty_rows, without_totals
-from engine.table.inference import decide
 from engine.table.options import ReadOptions
-from engine.table.output import Output
-from engine.table.reading import Reading
 from engine.table.summary import ColumnSummary, TableSummary, summarize_column
+from engine.table.upload.cells import Cells, Expected, read_cells
+from engine.table.upload.evidence import Evidence
+from engine.table.upload.grid import Batch, counts_rows, without_empty_rows, without_totals
+from engine.table.upload.inference import decide
+from engine.table.upload.output import Output
+from engine.table.upload.reading import Reading
 from engine.table.wording import listed, quoted, unknown_column
-
-__all__ = ["ReadOptions", "convert"]
 
 _MOST_WARNINGS = 100
 _FORMAT_OPTIONS = (

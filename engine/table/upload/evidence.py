@@ -7,7 +7,6 @@ from typing import get_args
 
 import polars as pl
 
-from engine.table.cells import Cells
 from engine.table.columns import column_type
 from engine.table.dates import read_dates
 from engine.table.spelling import (
@@ -20,6 +19,7 @@ from engine.table.spelling import (
     read_numbers,
     read_units,
 )
+from engine.table.upload.cells import Cells
 
 # Distinct values are remembered up to this many.
 FEW = 20

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from engine.table.cells import Cells
 from engine.table.columns import blank, prefer, without_nan
 from engine.table.dates import read_dates
+from engine.table.distinct import factorize
 from engine.table.spelling import DateOrder, DecimalMark, Spelling, read_booleans, read_numbers
+from engine.table.upload.cells import Cells
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Reading:
             rest = numbers.is_null() | (grouped and text.str.contains(".", literal=True))
             at = (rest & text.is_not_null()).arg_true()
             if len(at):
-                values = prefer(read_numbers(text.gather(at)), self.decimal)
+                distinct, places = factorize(text.gather(at))
+                values = prefer(read_numbers(distinct), self.decimal).gather(places)
                 numbers = numbers.clone().scatter(at, values)
         return without_nan(numbers)

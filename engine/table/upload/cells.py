@@ -49,7 +49,8 @@ class Cells:
         """Each `text`, with the first of the `rows` that holds it and the `count` that do."""
         if self.places is None:
             return pl.DataFrame({"text": self.text, "row": rows, "count": 1})
-        firsts = np.maximum.accumulate(self.places).searchsorted(np.arange(len(self.text)))
+        firsts = np.full(len(self.text), len(rows))
+        np.minimum.at(firsts, self.places, np.arange(len(rows)))
         return pl.DataFrame({"text": self.text, "row": rows.gather(firsts), "count": self.counts})
 
 
@@ -63,16 +64,21 @@ def read_cells(column: pl.Series, missing: Sequence[str], expected: Expected) ->
             blank(column, _among(column, codes)) if codes and column.dtype.is_numeric() else column
         )
     decimal: DecimalMark = "comma" if expected == "comma" else "point"
-    if not missing and expected not in ("spelt", "labels"):
-        cells = Cells(column, _plain_numbers(column, expected), decimal)
-        if cells.plain:
-            return cells
-    text, places = factorize(column) if repeats(column) else (column, None)
-    text = text.str.strip_chars(_PADDING)
+    numbers = (
+        None if missing or expected in ("spelt", "labels") else _plain_numbers(column, expected)
+    )
+    if numbers is not None and numbers.null_count() == column.null_count():
+        return Cells(column, numbers, decimal)
+    # Numbers with a gap here and there are quicker to read one by one than to match.
+    mostly_plain = numbers is not None and numbers.count() > len(column) / 2
+    raw, places = factorize(column) if not mostly_plain and repeats(column) else (column, None)
+    text = raw.str.strip_chars(_PADDING)
     text = blank(text, text.is_in(["", *missing]))
     if expected == "labels":
         return Cells(text, None, decimal, places)
-    numbers = _plain_numbers(text, decimal)
+    # Gaps such as NA leave the text as it is, and then it need not be read again.
+    if numbers is None or not text.equals(column):
+        numbers = _plain_numbers(text, decimal)
     if codes:
         coded = _among(numbers, codes)
         text, numbers = blank(text, coded), blank(numbers, coded)

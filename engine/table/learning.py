@@ -1,0 +1,58 @@
+"""Describe a training column as a feature."""
+
+import numpy as np
+import polars as pl
+
+from engine.errors import Notice, notice
+from engine.sample.sample import MAX_LABELS
+from engine.table.columns import ColumnType, as_numbers, column_type, tidy
+from engine.table.feature import Feature
+from engine.table.labels import count_labels, merge_spellings
+from engine.table.spelling import Spelling
+from engine.table.wording import quoted
+
+# A feature with more pooled labels than this is an id; listing them would bloat the model.
+LISTED_RARE_LABELS = 10_000
+
+
+def learn_feature(
+    column: pl.Series, categorical: bool = False, spelling: Spelling | None = None
+) -> tuple[Feature, list[Notice]]:
+    column = tidy(column)
+    name, kind = column.name, column_type(column)
+    if kind != "text" and not (categorical and kind == "number"):
+        return _learn_number(column, kind, spelling), []
+    counts, notices = merge_spellings(name, count_labels(column))
+    labels = list(counts)
+    rare: list[str] = []
+    if len(labels) > MAX_LABELS:
+        labels, rare = labels[: MAX_LABELS - 1], labels[MAX_LABELS - 1 :]
+        rows = sum(counts[label] for label in rare)
+        message = (
+            f"Column {quoted(name)} has {len(counts):,} labels. The {len(rare):,} rarest "
+            f"({rows:,} rows) are pooled and count as one."
+        )
+        notices.append(notice("labels_pooled", message, column=name, labels=len(rare), count=rows))
+    return Feature(
+        name=name,
+        type=kind,
+        had_missing=sum(counts.values()) < len(column),
+        labels=labels,
+        rare_labels=rare if len(rare) <= LISTED_RARE_LABELS else None,
+        spelling=spelling,
+    ), notices
+
+
+def _learn_number(column: pl.Series, kind: ColumnType, spelling: Spelling | None) -> Feature:
+    values = as_numbers(column, kind)
+    known = values[~np.isnan(values)] if column.has_nulls() else values.copy()
+    feature = Feature(
+        name=column.name, type=kind, had_missing=column.has_nulls(), spelling=spelling
+    )
+    if not len(known):
+        return feature
+    middle = len(known) // 2
+    known.partition(middle)
+    below = known[middle] if len(known) % 2 else known[:middle].max()
+    ends = {"minimum": known.min(), "maximum": known.max(), "median": (below + known[middle]) / 2}
+    return feature.model_copy(update={name: float(value) for name, value in ends.items()})
