@@ -85,8 +85,8 @@ class _Reader:
         # Each batch costs a little per column, so a wide table comes in larger ones.
         least, most = _BATCH_BYTES
         usual = min(max(least, len(self.names) * 2**17), most)
-        # The first batches are read with no knowledge of their columns, which is slow.
-        sizes = chain([usual // 32] * 3, repeat(usual))
+        # The first batch is read with no knowledge of its columns, which is slow.
+        sizes = chain([usual // 32], repeat(usual))
         with self.path.open("rb") as file:
             title = b"".join(file.readline(LONGEST_LINE) for _ in range(self.skipped_lines))
             start = 0

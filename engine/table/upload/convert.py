@@ -6,6 +6,7 @@ file then says otherwise, as with a first decimal far down, it is converted once
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -194,6 +195,8 @@ def _settled(readings: dict[str, Reading]) -> list[tuple[str, Reading]]:
 
 def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Parse the next batch on another core while this one is converted."""
+    # What the first batch shows of the columns makes the second quicker to parse, so that waits.
+    yield from islice(batches, 1)
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)
         while batch := coming.result():

@@ -37,27 +37,30 @@ def without_empty_rows(batches: Iterator[Batch], notices: list[Notice]) -> Itera
 
 def without_totals(batches: Iterator[Batch], notices: list[Notice]) -> Iterator[Batch]:
     """Drop the last row if its first cell says "Total" and no row near it says the same."""
-    last = None
+    held: Batch | None = None
     for batch in batches:
-        if last:
-            yield last
-        last = batch
-    if last is None:
-        return
-    frame, rows = last
+        if held:
+            yield held
+        # Only a batch that may be cut waits to see whether another follows.
+        held = batch if (label := _total_label(batch[0])) else None
+        if not held:
+            yield batch
+    if held:
+        message = (
+            f"Skipped the last row, which is labelled {quoted(label)}. `keep_totals=true` keeps it."
+        )
+        notices.append(notice("totals_skipped", message, option="keep_totals"))
+        frame, rows = held
+        if frame.height > 1:
+            yield frame.head(-1), rows.head(-1)
+
+
+def _total_label(frame: pl.DataFrame) -> str | None:
     for column in frame.iter_columns():
         cell = column[-1]
         if isinstance(cell, str) and cell.strip():
-            if _TOTAL.fullmatch(cell.strip()) and (column == cell).sum() == 1:
-                message = (
-                    f"Skipped the last row, which is labelled {quoted(cell)}. `keep_totals=true` "
-                    "keeps it."
-                )
-                notices.append(notice("totals_skipped", message, option="keep_totals"))
-                frame, rows = frame.head(-1), rows.head(-1)
-            break
-    if frame.height:
-        yield frame, rows
+            return cell if _TOTAL.fullmatch(cell.strip()) and (column == cell).sum() == 1 else None
+    return None
 
 
 def counts_rows(column: pl.Series, rows_before: int, start: int | None) -> int | None:

@@ -61,5 +61,6 @@ def _open_writer(file: pa.OSFile, schema: pa.Schema) -> pyarrow.parquet.ParquetW
         dictionary_pagesize_limit=2**16,
         compression=dict.fromkeys(text, "snappy") or "none",
         column_encoding=dict.fromkeys(whole, "DELTA_BINARY_PACKED"),
+        write_batch_size=2**14,
         write_statistics=False,
     )

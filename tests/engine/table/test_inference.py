@@ -209,6 +209,13 @@ def test_a_late_stray_word_is_named_by_its_line(read, small_batches):
         read("\n".join(lines))
 
 
+def test_only_the_last_row_is_a_total_wherever_a_batch_ends(read, small_batches):
+    for at in range(4):
+        cells = ["shop"] * at + ["Total"] + ["shop"] * 200
+        lines = [f"{cell},1" for cell in (*cells, "Total")]
+        assert read("\n".join(["x,n", *lines]))[0]["x"].to_list() == cells
+
+
 def test_the_summary_adds_up_over_batches(read, small_batches):
     _, summary = read(table(["a", "b", ""] * 100, y=["1.5", "-inf", "-2"] * 100))
     n, x, y = summary.columns
