@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any
@@ -132,8 +131,10 @@ class Feature(BaseModel):
 
     def _numbers(self, values: Sequence[Any]) -> Floats:
         if self.type != "date":
-            with suppress(struct.error):
+            try:
                 return _floats(values)
+            except struct.error:
+                pass  # A null or some text.
         texts = [value if isinstance(value, str) else None for value in values]
         others = [math.nan if v is None or isinstance(v, str) else v for v in values]
         numbers = _floats(others)
@@ -160,9 +161,9 @@ class Feature(BaseModel):
 
     def _label_codes(self, values: Sequence[Any]) -> Floats:
         codes = list(map(self._code_of_label.get, values, repeat(UNSEEN)))
-        if min(codes, default=0) >= 0:
-            return _floats(codes)
-        others = [row for row, code in enumerate(codes) if code < 0]
+        if UNSEEN not in codes:
+            return np.array(codes, np.float64)
+        others = [row for row, code in enumerate(codes) if code == UNSEEN]
         if self.type != "text" and any(isinstance(values[row], str) for row in others):
             numbers = self._numbers(values).tolist()
             # Whole numbers stay as they are: a long id does not survive as a float.
@@ -171,7 +172,7 @@ class Feature(BaseModel):
         code_of = lru_cache(None, typed=True)(self._code) if len(others) > 1 else self._code
         for row in others:
             codes[row] = code_of(values[row])
-        return _floats(codes)
+        return np.array(codes, np.float64)
 
     def _code(self, value: object) -> float:
         if value is None or value != value:

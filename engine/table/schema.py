@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import starmap
 from operator import itemgetter
@@ -45,8 +44,10 @@ class FeatureSchema(BaseModel):
         try:
             # Numbers are packed row by row, as is a single row once its labels and dates are read.
             if len(rows) == 1 or not self._worded:
-                with suppress(struct.error):  # A null or some text.
+                try:
                     return self._reviewed(np.frombuffer(self._packed(rows)).reshape(len(rows), -1))
+                except struct.error:
+                    pass  # A null or some text: read column by column.
             columns = list(zip(*map(self._pick, rows), strict=True))
         except (KeyError, TypeError):
             for position, row in enumerate(rows):
@@ -93,7 +94,8 @@ class FeatureSchema(BaseModel):
         # Plain numbers go across together, since a column of the matrix is slow to write.
         numbers = frame[list(plain.values())]
         places = list(plain) if len(plain) < len(self.features) else slice(None)
-        for block in self._blocks(len(matrix)) if plain else ():
+        for start in range(0, len(matrix) if plain else 0, self._block_rows):
+            block = slice(start, start + self._block_rows)
             part = numbers[block] if rows is None else take(numbers, rows[block])
             matrix[block, places] = part.to_numpy()
         return self._reviewed(matrix)
@@ -108,8 +110,8 @@ class FeatureSchema(BaseModel):
     def _reviewed(self, matrix: Floats) -> Encoded:
         low, high = self._bounds
         unusual: set[int] = set()
-        for block in self._blocks(len(matrix)):
-            values = matrix[block]
+        for start in range(0, len(matrix), self._block_rows):
+            values = matrix[start : start + self._block_rows]
             usual = (values >= low) & (values <= high)
             if np.count_nonzero(usual) < usual.size:
                 usual |= np.isnan(values) & self._had_missing
@@ -121,11 +123,6 @@ class FeatureSchema(BaseModel):
             notices += self.features[position].review(column)
             matrix[:, position] = column
         return matrix, notices
-
-    def _blocks(self, rows: int) -> list[slice]:
-        """Runs of rows whose temporary copies stay small."""
-        step = _BLOCK_CELLS // (len(self.features) + 1) + 1
-        return [slice(start, start + step) for start in range(0, rows, step)]
 
     def _require(self, given: Collection[str], where: str) -> None:
         given = set(given)
@@ -160,6 +157,11 @@ class FeatureSchema(BaseModel):
     @cached_property
     def _worded(self) -> list[tuple[int, Feature]]:
         return [(at, feature) for at, feature in enumerate(self.features) if feature.worded]
+
+    @cached_property
+    def _block_rows(self) -> int:
+        """So few that temporary copies of them stay small."""
+        return _BLOCK_CELLS // (len(self.features) + 1) + 1
 
     @cached_property
     def _had_missing(self) -> Bools:
