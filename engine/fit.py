@@ -16,6 +16,7 @@ from engine.inference.averages import average_effects
 from engine.inference.bias import allowance
 from engine.inference.sandwich import degrees_of_freedom
 from engine.inference.scores import effect_scores, residual_signal
+from engine.model.effects import Allowance
 from engine.model.model import Model
 from engine.nuisance import Nuisances
 from engine.run import Progress, Run
@@ -55,31 +56,27 @@ def estimator(name: str) -> Callable[[Nuisances, Any, int | None, Run], Estimate
 def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
     sample, options, replicates = prepared.sample, spec.estimator, spec.bootstrap.replicates
     nuisances = Nuisances(sample, run, options.learners, options.folds, prepared.covariate_schema)
-    run.stage("learning the treatment", 0.05, 0.15)
-    _ = nuisances.treatment_residual
-    run.stage("learning the outcome", 0.15, 0.3)
-    _ = nuisances.outcome_residual
+    nuisances.learn_side_by_side(run.stage("learning the treatment and outcome", 0.05, 0.3))
     estimate = estimator(options.type)(
         nuisances, options, replicates, run.stage("learning the effects", 0.3, 0.9)
     )
-    method, room = estimate.interval_method if replicates != 0 else None, None
-    if (
-        method
-        and estimate.smooths
-        and (estimate.judged or not estimate.effects)
-        and sample.feature_count
-    ):
-        held_out = estimate.out_of_fold
-        judged = estimate.judged or (held_out, residual_signal(nuisances, held_out))
-        room = allowance(nuisances, *judged, run.stage("measuring bias", 0.9, 0.95))
-        method += "+bias_allowance"
-    run.stage("averaging and checking", 0.95, 1)
+    run.stage("measuring bias and checking", 0.9, 1)
     scores = effect_scores(nuisances, estimate.out_of_fold)
-    averages = average_effects(
-        estimate.averaged or nuisances, scores, spec.estimand or "ate", prepared.arms
+    model = _model(prepared, spec, nuisances, estimate)
+    room, checked = nuisances.run.each(
+        lambda: _allowance(nuisances, estimate) if model.interval_method else None,
+        lambda: _checked(model, prepared, nuisances, estimate, scores),
     )
+    if room:
+        method = f"{model.interval_method}+bias_allowance"
+        checked = replace(checked, allowance=room, interval_method=method)
+    return Fit(checked, prepared, nuisances, scores, estimate.out_of_fold)
+
+
+def _model(prepared: Prepared, spec: ModelSpec, nuisances: Nuisances, estimate: Estimate) -> Model:
+    sample = prepared.sample
     freedom = min(degrees_of_freedom(sample.clusters), estimate.degrees_of_freedom)
-    model = Model(
+    return Model(
         spec=spec,
         schema=prepared.schema,
         arms=prepared.arms,
@@ -87,24 +84,35 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
         effects=estimate.effects or [{"treatment": name} for name in sample.effect_names],
         binning=nuisances.binning,
         predictor=estimate.predictor,
-        interval_method=method,
-        allowance=room,
+        interval_method=estimate.interval_method if spec.bootstrap.replicates != 0 else None,
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
         bounds=(-1, 1) if sample.binary_outcome and sample.arm is not None else None,
-        average_effects=averages.entries,
-        diagnostics=averages.diagnostics,
         details=estimate.details,
-        warnings=[*prepared.warnings, *estimate.warnings, *averages.warnings],
+        warnings=[*prepared.warnings, *estimate.warnings],
     )
-    found, notices = diagnose(
-        nuisances,
-        scores,
-        estimate.out_of_fold,
-        prepared,
-        lambda features: model.predict(features, intervals=False).estimate.T,
-        run.silent(),
-        model.row_cost,
-        model.effects,
+
+
+def _allowance(nuisances: Nuisances, estimate: Estimate) -> Allowance | None:
+    if not estimate.smooths or not nuisances.sample.feature_count:
+        return None
+    held_out = estimate.out_of_fold
+    judged = estimate.judged or (held_out, residual_signal(nuisances, held_out))
+    return allowance(nuisances, *judged, nuisances.run)
+
+
+def _checked(
+    model: Model, prepared: Prepared, nuisances: Nuisances, estimate: Estimate, scores: Floats
+) -> Model:
+    """With its average effects, its diagnostics and their warnings."""
+    averages, (found, notices) = nuisances.run.each(
+        lambda: average_effects(
+            estimate.averaged or nuisances, scores, model.spec.estimand or "ate", prepared.arms
+        ),
+        lambda: diagnose(nuisances, scores, estimate.out_of_fold, prepared, model),
     )
-    model = replace(model, diagnostics=model.diagnostics | found, warnings=model.warnings + notices)
-    return Fit(model, prepared, nuisances, scores, estimate.out_of_fold)
+    return replace(
+        model,
+        average_effects=averages.entries,
+        diagnostics=averages.diagnostics | found,
+        warnings=[*model.warnings, *averages.warnings, *notices],
+    )

@@ -7,20 +7,19 @@ import numpy as np
 
 from engine.arrays import Floats, Ints
 from engine.errors import InputError
+from engine.inference.assignment import check_randomized, check_shares
 from engine.inference.overlap import floors
 from engine.inference.resample import Units
-from engine.inference.sandwich import ratio
-from engine.learners.choose import learn
+from engine.inference.scores import Signal, has_arm_scores
+from engine.learners.choose import learn, learn_each
 from engine.learners.options import Lasso, LearnerOptions, Learners, Linear
 from engine.learners.task import Task, Tuned, combine
 from engine.model.inputs import Binning, Inputs
-from engine.model.predictors import Fixed, join
+from engine.model.join import join
+from engine.model.predictors import Fixed
 from engine.run import Run
 from engine.sample.sample import Sample, is_binary
 from engine.table.schema import FeatureSchema
-
-# Standard errors past which stated probabilities are taken to be wrong.
-_CLEARLY = 5.0
 
 
 class Nuisances:
@@ -43,6 +42,15 @@ class Nuisances:
             5 if sample.rows < 25_000 else 3 if sample.rows < 250_000 else 2
         )
 
+    def learn_side_by_side(self, run: Run) -> None:
+        """Fit the treatment's and the outcome's models, which every fit needs, at the same time."""
+        self.run.each(lambda: self.folds, lambda: self.covariates)
+        by_arm = has_arm_scores(self)
+        run.each(
+            lambda: self.treatment_residual,
+            lambda: self.arm_outcomes if by_arm else self.direct_outcome_residual,
+        )
+
     @cached_property
     def units(self) -> Units:
         return Units.of(self.sample)
@@ -54,11 +62,12 @@ class Nuisances:
     @cached_property
     def binning(self) -> Binning:
         """Of the features alone: the model's."""
-        return Binning.fit(self.sample.features, self.sample.labels[: self.sample.feature_count])
+        sample = self.sample
+        return Binning.fit(sample.features, sample.labels[: sample.feature_count], self.run)
 
     @cached_property
     def features(self) -> Inputs:
-        return self.binning(self.sample.features)
+        return self.binning(self.sample.features, self.run)
 
     @cached_property
     def covariates(self) -> Inputs:
@@ -69,7 +78,7 @@ class Nuisances:
             # No tree will read bins, and with hundreds of confounders they cost as much as a fit.
             no_bins = np.empty((sample.rows, 0), np.uint8)
             return Inputs(sample.covariates, no_bins, sample.labels, np.empty(0, np.int64))
-        return Binning.fit(sample.covariates, sample.labels)(sample.covariates)
+        return Binning.fit(sample.covariates, sample.labels, self.run)(sample.covariates, self.run)
 
     @cached_property
     def indicators(self) -> Floats:
@@ -87,6 +96,9 @@ class Nuisances:
         task = self.task(np.array(target))
         return replace(task, inputs=self.features, weight=np.array(weight), binary=False)
 
+    def effect_tasks(self, signal: Signal) -> list[Task]:
+        return list(map(self.effect_task, signal.target.T, signal.weight.T))
+
     def regress(self, learner: LearnerOptions, task: Task) -> Floats:
         return learn(learner, task, self.run).out_of_fold(task.inputs, task.folds, self.run)[:, 0]
 
@@ -97,15 +109,16 @@ class Nuisances:
     @cached_property
     def pair_models(self) -> list[Tuned]:
         """Per non-control arm, its probability given that a row is in it or in control."""
-        return [
-            learn(self.learners.treatment, self.task(column, self.pair(arm)), self.run)
-            for arm, column in enumerate(self.sample.treatment.T.copy(), start=1)
-        ]
+        columns = enumerate(self.sample.treatment.T.copy(), start=1)
+        tasks = (self.task(column, self.pair(arm)) for arm, column in columns)
+        return learn_each(self.learners.treatment, tasks, self.run)
 
     @cached_property
     def _estimated_propensity(self) -> Floats:
-        pairs = np.hstack([m.out_of_fold(self.covariates, self.folds) for m in self.pair_models])
-        pairs = pairs.clip(1e-6, 1 - 1e-6)
+        each = [
+            model.out_of_fold(self.covariates, self.folds, self.run) for model in self.pair_models
+        ]
+        pairs = np.hstack(each).clip(1e-6, 1 - 1e-6)
         odds = np.column_stack([np.ones(len(pairs)), pairs / (1 - pairs)])
         return odds / odds.sum(axis=1, keepdims=True)
 
@@ -119,7 +132,10 @@ class Nuisances:
         stated = self.sample.propensity
         if stated is None or not self.known_propensity:
             return self._estimated_propensity
-        self._test_stated(stated)
+        if self.sample.randomized:
+            check_randomized(self.sample, stated, self._estimated_propensity)
+        else:
+            check_shares(self.sample, stated)
         return stated
 
     @cached_property
@@ -128,32 +144,6 @@ class Nuisances:
         if self.known_propensity:
             return self.raw_propensity
         return np.maximum(self.raw_propensity, floors(self.indicators, self.sample.weight))
-
-    def _test_stated(self, stated: Floats) -> None:
-        sample = self.sample
-        surprise = sample.weight[:, None] * (self.indicators - stated)
-        for arm, name in enumerate(("control", *sample.effect_names)):
-            expected = stated[:, arm]
-            if sample.randomized:
-                lean = self._estimated_propensity[:, arm] - expected
-                gap, error = ratio(surprise[:, arm] * lean, sample.weight, sample.clusters)
-                if gap > _CLEARLY * error > 0:
-                    raise InputError(
-                        "not_randomized",
-                        f'propensity is "randomized", but the features and confounders clearly '
-                        f"predict the arm {name} ({gap / error:.0f} standard errors). Give the "
-                        "logged probabilities, or leave propensity out to have them estimated.",
-                    )
-                continue
-            gap, error = ratio(surprise[:, arm], sample.weight, sample.clusters)
-            chance = np.sqrt(np.sum(sample.weight**2 * expected * (1 - expected))) / sample.rows
-            if abs(gap) > _CLEARLY * max(error, chance) + 0.05 * expected.mean():
-                share = np.average(expected, weights=sample.weight)
-                raise InputError(
-                    "wrong_propensity",
-                    f"propensity gives the arm {name} {share:.1%} of the rows, but it has "
-                    f"{share + gap:.1%}. Correct it, or leave it out to have it estimated.",
-                )
 
     @cached_property
     def outcome_model(self) -> Tuned:
@@ -185,7 +175,7 @@ class Nuisances:
 
         The residual regression is then right if either the outcome model or the propensity is.
         """
-        if self.sample.arm is None or self.sample.instrument is not None:
+        if not has_arm_scores(self):
             return self.direct_outcome_residual
         return self.sample.outcome - (self.arm_outcomes * self.raw_propensity).sum(axis=1)
 
@@ -205,7 +195,7 @@ class Nuisances:
         if sample.arm is not None:
             return sample.treatment - self.raw_propensity[:, 1:]
         columns = zip(sample.treatment.T.copy(), sample.effect_names, strict=True)
-        return np.column_stack([self._varying(column, name) for column, name in columns])
+        return np.column_stack(self.run.map(lambda each: self._varying(*each), columns))
 
     @cached_property
     def instrument_residual(self) -> Floats:

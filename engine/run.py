@@ -1,21 +1,18 @@
 """The seed, threads and progress reporting of one computation."""
 
-import operator
-import threading
 import zlib
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+
+from engine.crew import make_calls
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[float, str], None]
-
-_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -47,38 +44,18 @@ class Run:
             self.progress(low + done * (high - low), self.name)
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Apply `work` in threads, in order, reporting the share done.
+        """Apply `work` in threads, in order, reporting the share done. It may call `map` too."""
+        return self.each(*(partial(work, item) for item in items))
 
-        `work` may call `map` in turn. Its items then go to whichever of the same threads are idle,
-        so uneven pieces still keep all of them busy, and no more than `threads` ever run.
-        """
-        todo = list(items)
-        threaded = min(self.threads, len(todo)) > 1
-        if threaded and hasattr(_thread, "pool"):
-            return _share(_thread.pool, [partial(work, item) for item in todo])
+    def each(self, *calls: Callable[[], Any]) -> list[Any]:
+        """Do different things side by side."""
+        if min(self.threads, len(calls)) > 1:
+            return make_calls(list(calls), self.threads, self.report)
         results = []
-        pool: ThreadPoolExecutor = ThreadPoolExecutor(
-            self.threads, initializer=lambda: setattr(_thread, "pool", pool)
-        )
-        try:
-            for result in (pool.map if threaded else map)(work, todo):
-                results.append(result)
-                self.report(len(results) / len(todo))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        for call in calls:
+            results.append(call())
+            self.report(len(results) / len(calls))
         return results
 
-    def each(self, *works: Callable[[], Result]) -> list[Result]:
-        """Do different things side by side."""
-        return self.map(operator.call, works)
 
-
-def _share(pool: ThreadPoolExecutor, calls: list[Callable[[], Result]]) -> list[Result]:
-    """Offer the calls to the pool, and make here every one that no other thread has begun."""
-    offers = [pool.submit(lambda index=index: calls[index]()) for index in range(len(calls))]  # type: ignore[misc]
-    try:
-        own = {index: calls[index]() for index, offer in enumerate(offers) if offer.cancel()}
-        return [own[k] if k in own else offer.result() for k, offer in enumerate(offers)]
-    finally:
-        # Withdrawn offers wait in the pool's queue, and must not keep large arrays alive.
-        calls.clear()
+SERIAL = Run()

@@ -4,7 +4,8 @@ Each effect gets its own stack. Its replicates are shared out among the candidat
 their spread holds both the sampling error and the disagreement that the data leave open.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,27 @@ from engine.learners.choose import learn
 from engine.learners.options import Boosting, NeuralNetwork, Stack
 from engine.learners.task import Task, Tuned
 from engine.model.effects import PerEffect, Replicated
-from engine.model.predictors import Predictor, Sum, constant, join
+from engine.model.join import join
+from engine.model.predictors import Predictor, Sum, constant
 from engine.nuisance import Nuisances
 from engine.run import Run
 
 # The outcome models are refitted for each arm's replicates, which many arms cannot afford.
 _MOST_EFFECTS_FOR_OUTCOME_MODELS = 4
 _MOST_FOCUSED = 8
+# Each label is an input of the network. The other candidates learn long lists of them for less.
+_MOST_NETWORK_LABELS = 12
 # Single candidates vary more than their weighted mean does. Refitting two for each replicate
 # leaves this share of the variance on the tuning designs, so it stands in for that second fit.
 _AVERAGING = 0.75
+
+
+@dataclass(frozen=True)
+class _Stack:
+    candidates: dict[str, Tuned]
+    weights: Floats
+    losses: Floats
+    out_of_fold: Floats
 
 
 def fit(nuisances: Nuisances, options: Auto, replicates: int | None, run: Run) -> Estimate:
@@ -39,35 +51,42 @@ def fit(nuisances: Nuisances, options: Auto, replicates: int | None, run: Run) -
         replicates = 48 if sample.rows < 50_000 else 24
     signal = r_learner.signal(nuisances, run)
     with_arms = has_arm_scores(nuisances) and sample.effects <= _MOST_EFFECTS_FOR_OUTCOME_MODELS
-    arm_models = t_learner.arm_models(nuisances, run) if with_arms and sample.feature_count else []
-    stacks, out_of_fold, table = [], [], []
-    for effect, name in enumerate(sample.effect_names):
-        part = run.stage(
-            "trying candidates", effect / sample.effects, (effect + 1) / sample.effects
-        )
-        task = nuisances.effect_task(signal.target[:, effect], signal.weight[:, effect])
-        candidates = _on_signal(task, part.silent())
+    quiet, tasks = run.stage("trying candidates", 0.1, 0.5).silent(), nuisances.effect_tasks(signal)
+    candidates, arm_models = quiet.each(
+        lambda: quiet.map(lambda task: _on_signal(task, quiet), tasks),
+        lambda: (
+            t_learner.arm_models(nuisances, quiet) if with_arms and sample.feature_count else []
+        ),
+    )
+
+    def weigh(effect: int) -> _Stack:
+        own, task = candidates[effect], tasks[effect]
         if arm_models:
-            for label, contrast in (
+            for name, contrast in (
                 ("s_learner", s_learner.contrast(nuisances, effect + 1)),
                 ("t_learner", t_learner.contrast(arm_models, effect + 1)),
             ):
-                candidates[label] = on_features(nuisances, contrast, Stack(), part)
+                own[name] = on_features(nuisances, contrast, Stack(), quiet)
         held_out = np.hstack(
-            [
-                each.out_of_fold(task.inputs, task.folds, nuisances.run)
-                for each in candidates.values()
-            ]
+            quiet.map(lambda each: each.out_of_fold(task.inputs, task.folds, quiet), own.values())
         )
         weights, losses = stack_weights(
             held_out, task, nuisances.units, run.random("stack", effect)
         )
-        stacks.append(_refit(nuisances, list(candidates.values()), weights, replicates, part))
-        out_of_fold.append(held_out @ weights)
-        table += _listed(name, list(candidates), losses, weights)
+        return _Stack(own, weights, losses, held_out @ weights)
+
+    stacks, parts = quiet.map(weigh, range(sample.effects)), []
+    for effect, stack in enumerate(stacks):
+        ends = 0.5 + 0.5 * np.array([effect, effect + 1]) / sample.effects
+        parts.append(_refit(nuisances, stack, replicates, run.stage("bootstrap", *ends.tolist())))
+    table = [
+        {"treatment": effect, "candidate": name, "loss": float(loss), "weight": float(weight)}
+        for effect, stack in zip(sample.effect_names, stacks, strict=True)
+        for name, loss, weight in zip(stack.candidates, stack.losses, stack.weights, strict=True)
+    ]
     return Estimate(
-        stacks[0] if len(stacks) == 1 else PerEffect(tuple(stacks)),
-        np.column_stack(out_of_fold),
+        parts[0] if len(parts) == 1 else PerEffect(tuple(parts)),
+        np.column_stack([stack.out_of_fold for stack in stacks]),
         "half_samples+candidates",
         {"replicates": replicates, "candidates": table},
         variance_weighted(nuisances),
@@ -88,13 +107,15 @@ def _on_signal(task: Task, run: Run) -> dict[str, Tuned]:
         return candidates
     additive = smooth.tune(task, run)
     # Flexible learners do far better without the features that are noise. Each fold picks its own.
-    focused = replace(task, focus=[_focus(relevance) for relevance in additive.relevance])
-    leaves = 4 if len(task.used) < 20_000 else 16
-    return candidates | {
-        "smooth": boosting.tune(Boosting(), task, run, additive),
-        "boosting": learn(Boosting(leaves=leaves, learning_rate=0.2), focused, run),
-        "network": learn(NeuralNetwork(units=8, penalty=5), focused, run),
-    }
+    focus = [_focus(relevance) for relevance in additive.relevance]
+    narrow = [[k for k in own if task.inputs.labels[k] <= _MOST_NETWORK_LABELS] for own in focus]
+    shallow = Boosting(leaves=4 if len(task.used) < 20_000 else 16, learning_rate=0.2)
+    found = run.each(
+        lambda: boosting.tune(Boosting(), task, run, additive),
+        lambda: learn(shallow, replace(task, focus=focus), run),
+        lambda: learn(NeuralNetwork(units=8, penalty=5), replace(task, focus=narrow), run),
+    )
+    return candidates | dict(zip(("smooth", "boosting", "network"), found, strict=True))
 
 
 def _focus(relevance: Floats) -> list[int]:
@@ -102,23 +123,19 @@ def _focus(relevance: Floats) -> list[int]:
     return [first, *(column for column in others if relevance[column] > 0.5)]
 
 
-def _refit(
-    nuisances: Nuisances, candidates: list[Tuned], weights: Floats, replicates: int, run: Run
-) -> Replicated:
+def _refit(nuisances: Nuisances, stack: _Stack, replicates: int, run: Run) -> Replicated:
+    candidates, weights = list(stack.candidates.values()), stack.weights
     live = np.flatnonzero(weights)
-    point = Sum.of(run.silent().map(lambda k: candidates[k].fit(), live), weights[live])
-    if not replicates:
-        return Replicated(point, None)
     turns: Ints = np.searchsorted(weights.cumsum(), (np.arange(replicates) + 0.5) / replicates)
-    draws = run.stage("bootstrap", 0.5, 1).map(
-        lambda index: candidates[turns[index]].fit(half_sample(nuisances, index)), range(replicates)
+
+    def draw(index: int) -> Predictor:
+        return candidates[turns[index]].fit(half_sample(nuisances, index))
+
+    fits = run.each(
+        *(candidates[k].fit for k in live), *(partial(draw, i) for i in range(replicates))
     )
+    point, draws = Sum.of(fits[: len(live)], weights[live]), fits[len(live) :]
+    if not draws:
+        return Replicated(point, None)
     alike = [[draws[i] for i in np.flatnonzero(turns == k)] for k in np.unique(turns)]
     return Replicated(point, Sum.of([join([join(group) for group in alike])], [_AVERAGING**0.5]))
-
-
-def _listed(effect: str, names: list[str], losses: Floats, weights: Floats) -> list[dict[str, Any]]:
-    return [
-        {"treatment": effect, "candidate": name, "loss": float(loss), "weight": float(weight)}
-        for name, loss, weight in zip(names, losses, weights, strict=True)
-    ]

@@ -66,15 +66,23 @@ def _tune(forest: "Forest", run: Run) -> tuple["Forest", int]:
     do matter. Leaving the noise out often halves the error, and the out-of-bag loss says when.
     """
     nuisances = forest.nuisances
-    signal, forests = residual_signal(nuisances), [forest]
-    if nuisances.sample.feature_count > _FEW_FEATURES:
-        tasks = map(nuisances.effect_task, signal.target.T, signal.weight.T)
-        relevance = np.max([smooth.posterior(t, run.silent()).relevance for t in tasks], axis=0)
-        focus = np.flatnonzero(relevance > _LIKELY)
-        if 0 < len(focus) <= len(relevance) / 2:
-            forests.append(replace(forest, focus=focus))
-    trials = [(*each.tune_leaf(signal, run), each) for each in forests]
-    min_leaf, _, best = min(trials, key=lambda trial: trial[1])
+    signal, quiet = residual_signal(nuisances), run.silent()
+
+    def focused() -> list[Forest]:
+        if nuisances.sample.feature_count <= _FEW_FEATURES:
+            return []
+        found = quiet.map(
+            lambda task: smooth.posterior(task, quiet), nuisances.effect_tasks(signal)
+        )
+        focus = np.flatnonzero(np.max([each.relevance for each in found], axis=0) > _LIKELY)
+        few = 0 < len(focus) <= nuisances.sample.feature_count / 2
+        return [replace(forest, focus=focus)] if few else []
+
+    def tried(forests: list[Forest]) -> list[tuple[int, float, Forest]]:
+        return [(*each.tune_leaf(signal, quiet), each) for each in forests]
+
+    plain, narrow = run.each(lambda: tried([forest]), lambda: tried(focused()))
+    min_leaf, _, best = min(plain + narrow, key=lambda trial: trial[1])
     return best, min_leaf
 
 
@@ -142,13 +150,12 @@ class Forest:
         count = 48 if sample.rows < 20_000 else 24 if sample.rows < 250_000 else 16
         best, least = sizes[-1], np.zeros(0)
         for done, size in enumerate(reversed(sizes), start=1):
-            bags = self.bags(size, (count, 2 if sample.rows < 20_000 else 1), run.silent())
-            first, second = (self.out_of_bag(bags[k::2], rows, run.silent()) for k in (0, 1))
+            bags = self.bags(size, (count, 2 if sample.rows < 20_000 else 1), run)
+            first, second = (self.out_of_bag(bags[k::2], rows, run) for k in (0, 1))
             loss = np.sum(weight * (target - first) * (target - second), axis=1)
             # Smaller leaves have to win by half a standard error: luck alone often favours one.
             if done == 1 or np.sum(least - loss) > 0.5 * np.linalg.norm(least - loss):
                 best, least = size, loss
-            run.report(done / len(sizes))
             if best > 3 * size:
                 break
         return best, float(np.sum(least))

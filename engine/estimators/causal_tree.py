@@ -5,6 +5,7 @@ outcome's residual on the treatment's. An interval is for the leaf's average eff
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtri
@@ -23,7 +24,8 @@ from engine.forest.weights import tree_filling
 from engine.inference.scores import constant_effect
 from engine.model.effects import Replicated
 from engine.model.inputs import BINS
-from engine.model.predictors import Predictor, TreeSum, join
+from engine.model.join import join
+from engine.model.predictors import Predictor, TreeSum
 from engine.model.trees import Trees, pack, unpack
 from engine.nuisance import Nuisances
 from engine.run import Run
@@ -47,21 +49,21 @@ def fit(nuisances: Nuisances, options: CausalTree, replicates: int | None, run: 
     def grow(rows: Bools) -> _Tree:
         return _grow(nuisances, moments, side, rows, min_leaf, options)
 
-    def held_out(fold: int) -> Floats:
-        other = grow(nuisances.folds != fold)
+    def held_out(fold: int) -> None:
+        other, own = grow(nuisances.folds != fold), nuisances.folds == fold
         effects = group_effects(moments, other.honest_leaf, other.shape.leaves)[0]
-        return effects[other.leaf[nuisances.folds == fold]]
+        out_of_fold[own] = effects[other.leaf[own]]
 
-    tree = grow(np.ones(sample.rows, bool))
+    out_of_fold = np.empty(sample.treatment.shape)
+    tree, *_ = run.stage("growing trees", 0, 0.7).each(
+        lambda: grow(np.ones(sample.rows, bool)),
+        *(partial(held_out, fold) for fold in range(nuisances.folds.max() + 1)),
+    )
     count, report = tree.shape.leaves, Report(nuisances, replicates)
     effects = group_effects(moments, tree.honest_leaf, count)[0]
     errors = group_errors(
-        nuisances, moments, tree.honest_leaf, count, replicates, run.stage("errors", 0.2, 0.5)
+        nuisances, moments, tree.honest_leaf, count, replicates, run.stage("errors", 0.7, 1)
     )
-    out_of_fold = np.empty(sample.treatment.shape)
-    folds = range(nuisances.folds.max() + 1)
-    for fold, found in enumerate(run.stage("predicting out of fold", 0.5, 1).map(held_out, folds)):
-        out_of_fold[nuisances.folds == fold] = found
     rules = [
         {
             **describe_rule(path, nuisances.binning, features_of(nuisances)),

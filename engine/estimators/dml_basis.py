@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -76,8 +77,8 @@ def choose_basis(nuisances: Nuisances, options: DML) -> Basis:
     if options.basis != "constant":
         terms += _number_terms(nuisances, options)
         side = sides(nuisances)
-        for column, feature in enumerate(features):
-            shifts, complete = _shifts(nuisances, side, column)
+        found = nuisances.run.map(partial(_shifts, nuisances, side), range(len(features)))
+        for feature, (shifts, complete) in zip(features, found, strict=True):
             terms += shifts
             pooled += [] if complete else [feature.name]
     check_coefficients(len(terms) * sample.effects, sample.rows)

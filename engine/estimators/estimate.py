@@ -6,11 +6,11 @@ from typing import Any
 from engine.arrays import Bools, Floats
 from engine.errors import Notice, notice
 from engine.inference.scores import Signal, has_arm_scores
-from engine.learners.choose import learn
+from engine.learners.choose import learn_each
 from engine.learners.options import LearnerOptions
 from engine.learners.task import Tuned, combine
 from engine.model.effects import Effects, Replicated
-from engine.model.predictors import join
+from engine.model.join import join
 from engine.nuisance import Nuisances
 from engine.run import Run
 
@@ -44,8 +44,7 @@ class Estimate:
 
 def final_stage(nuisances: Nuisances, learner: LearnerOptions, signal: Signal, run: Run) -> Tuned:
     """One learner per effect, side by side."""
-    tasks = map(nuisances.effect_task, signal.target.T, signal.weight.T)
-    return side_by_side([learn(learner, task, run) for task in tasks])
+    return side_by_side(learn_each(learner, nuisances.effect_tasks(signal), run))
 
 
 def side_by_side(learners: list[Tuned]) -> Tuned:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from engine.arrays import Bools, Floats
-from engine.learners.choose import learn
+from engine.learners.choose import learn_each
 from engine.learners.options import LearnerOptions
 from engine.learners.task import Task, Tuned, predict
-from engine.model.predictors import Predictor, join
+from engine.model.join import join
+from engine.model.predictors import Predictor
 from engine.nuisance import Nuisances
 from engine.run import Run
 
@@ -20,7 +21,7 @@ def chain(
     """The stages' learners side by side. Every fold and replicate refits the whole chain."""
     inputs = nuisances.covariates
     pilot = first.out_of_fold(inputs, nuisances.folds, nuisances.run)
-    seconds = [learn(learner, stage(pilot), run) for stage in stages]
+    seconds = learn_each(learner, (stage(pilot) for stage in stages), run)
 
     def follow(model: Predictor, rows: Bools | None) -> Predictor:
         predicted = predict(model, inputs, where=rows)

@@ -25,6 +25,6 @@ def signal(nuisances: Nuisances, run: Run) -> Signal:
     if has_arm_scores(nuisances) or not nuisances.sample.feature_count:
         return first
     learner = final_stage(nuisances, Stack(), first, run)
-    pilot = learner.out_of_fold(nuisances.features, nuisances.folds)
+    pilot = learner.out_of_fold(nuisances.features, nuisances.folds, nuisances.run)
     nuisances.refine_outcome(pilot)
     return residual_signal(nuisances, pilot)

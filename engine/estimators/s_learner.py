@@ -6,7 +6,8 @@ from engine.estimators.estimate import Estimate, replicate
 from engine.estimators.options import SLearner
 from engine.estimators.projection import on_features
 from engine.learners.task import Tuned, combine
-from engine.model.predictors import Fixed, Predictor, Sum, join
+from engine.model.join import join
+from engine.model.predictors import Fixed, Predictor, Sum
 from engine.nuisance import Nuisances
 from engine.run import Run
 

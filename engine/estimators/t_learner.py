@@ -3,9 +3,10 @@
 from engine.estimators.estimate import Estimate, replicate
 from engine.estimators.options import TLearner
 from engine.estimators.projection import on_features
-from engine.learners.choose import learn
+from engine.learners.choose import learn_each
 from engine.learners.task import Tuned, combine
-from engine.model.predictors import Predictor, Sum, join
+from engine.model.join import join
+from engine.model.predictors import Predictor, Sum
 from engine.nuisance import Nuisances
 from engine.run import Run
 
@@ -28,4 +29,6 @@ def contrast(models: list[Tuned], *arms: int) -> Tuned:
 def arm_models(nuisances: Nuisances, run: Run) -> list[Tuned]:
     """The outcome's regression on the covariates within each arm, control first."""
     outcome, learner = nuisances.sample.outcome, nuisances.learners.outcome
-    return [learn(learner, nuisances.task(outcome, rows), run) for rows in nuisances.indicators.T]
+    return learn_each(
+        learner, (nuisances.task(outcome, rows) for rows in nuisances.indicators.T), run
+    )

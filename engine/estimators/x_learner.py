@@ -34,12 +34,13 @@ def fit(nuisances: Nuisances, options: XLearner, replicates: int | None, run: Ru
         return Blend((share, among_treated, among_control))
 
     treated_stages = [imputed(arm, 1) for arm in range(1, len(others) + 1)]
-    blended = combine(
-        build,
-        _fitted_once(side_by_side(nuisances.pair_models)),
-        chain(nuisances, control, treated_stages, final, run),
-        side_by_side([chain(nuisances, other, [imputed(0, -1)], final, run) for other in others]),
+    sources = [(control, treated_stages), *((other, [imputed(0, -1)]) for other in others)]
+    quiet = run.silent()
+    shares, (among_treated, *among_control) = quiet.each(
+        lambda: _fitted_once(side_by_side(nuisances.pair_models)),
+        lambda: quiet.map(lambda source: chain(nuisances, *source, final, run), sources),
     )
+    blended = combine(build, shares, among_treated, side_by_side(among_control))
     return replicate(nuisances, on_features(nuisances, blended, final, run), replicates, run)
 
 

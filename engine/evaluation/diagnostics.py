@@ -4,17 +4,16 @@ import numpy as np
 
 from engine.arrays import Floats, Ints
 from engine.errors import Notice, notice
-from engine.evaluation import balance
 from engine.evaluation.calibration import after_selection, calibration, heterogeneity
-from engine.evaluation.importance import Predict, distribution, importance, profile
+from engine.evaluation.design import check_design
+from engine.evaluation.importance import distribution, importance, profile
 from engine.evaluation.projection import Projection, linear_terms
 from engine.evaluation.ranking import Ranking
-from engine.evaluation.sampling import Json, Sampling, number
-from engine.evaluation.sensitivity import robustness
+from engine.evaluation.sampling import Json, Sampling
 from engine.evaluation.support import LEAST_ROWS, overlapping_rows, some_rows, strong_instrument
 from engine.inference.scores import has_arm_scores
+from engine.model.model import Model
 from engine.nuisance import Nuisances
-from engine.run import Run
 from engine.sample.prepare import Prepared
 from engine.table.wording import quoted
 
@@ -25,29 +24,29 @@ _PROFILES = 6
 # Microseconds for predicting a quantile model's rows, which have no out-of-fold effects.
 _PREDICTING = 100_000
 _MOST_TERMS = 200
-# A standardised difference or correlation that counts as imbalance.
-_IMBALANCE = 0.25
 
 
 def diagnose(
-    nuisances: Nuisances,
-    scores: Floats,
-    out_of_fold: Floats,
-    prepared: Prepared,
-    predict: Predict,
-    run: Run,
-    row_cost: float = 10.0,
-    effects: list[Json] | None = None,
+    nuisances: Nuisances, scores: Floats, out_of_fold: Floats, prepared: Prepared, model: Model
 ) -> tuple[Json, list[Notice]]:
-    """`effects` names the columns of `predict`, and `row_cost` is its time in µs a row.
+    most = min(_ROWS, _CELLS // max(nuisances.sample.covariates.shape[1], 10 * len(model.effects)))
+    (design, doubts), (found, notices) = nuisances.run.each(
+        lambda: check_design(nuisances, prepared, most),
+        lambda: _check_effects(nuisances, scores, out_of_fold, model, most),
+    )
+    return design | found, doubts + notices
 
-    Scores measure mean effects, so quantile effects get only the checks that need no scores.
-    """
-    sample, random = nuisances.sample, run.random("diagnostics")
-    effects = effects or [{"treatment": name} for name in sample.effect_names]
+
+def _check_effects(
+    nuisances: Nuisances, scores: Floats, out_of_fold: Floats, model: Model, most: int
+) -> tuple[Json, list[Notice]]:
+    """Scores measure mean effects, so quantile effects get only the checks that need no scores."""
+    sample, random = nuisances.sample, nuisances.run.random("diagnostics")
+    effects, row_cost = model.effects, model.row_cost
     everyone = Sampling(sample.weight, sample.clusters)
-    most = min(_ROWS, _CELLS // max(sample.covariates.shape[1], 10 * len(effects)))
-    found, notices = _design(nuisances, prepared, some_rows(np.arange(sample.rows), most, random))
+
+    def predict(features: Floats) -> Floats:
+        return model.predict(features, intervals=False).estimate.T
 
     estimated = has_arm_scores(nuisances) and not nuisances.known_propensity
     propensity = nuisances.raw_propensity if estimated else None
@@ -67,8 +66,8 @@ def diagnose(
         predicted = _level_folds(out_of_fold[rows], nuisances.folds[rows], sampling)
 
     shares = importance(features, predicted, predict, row_cost, random) if features.size else {}
-    schema, shown = prepared.schema, list(shares)[: max(1, min(_PROFILES, 24 // len(effects)))]
-    found["rows"] = len(rows)
+    schema, shown = model.schema, list(shares)[: max(1, min(_PROFILES, 24 // len(effects)))]
+    found: Json = {"rows": len(rows)}
     found["importance"] = [{"feature": schema.names[k], "share": v} for k, v in shares.items()]
     found["distribution"], found["profiles"] = [], []
     for k, effect in enumerate(effects):
@@ -82,8 +81,8 @@ def diagnose(
         terms = linear_terms(features, schema)
         choices = sample.feature_count
         found |= _against_scores(effects, predicted, scores[rows], terms, sampling, choices)
-        notices += narrowed + _miscalibrated(found["calibration"])
-    return found, notices
+        return found, narrowed + _miscalibrated(found["calibration"])
+    return found, []
 
 
 def _level_folds(predicted: Floats, folds: Ints, sampling: Sampling) -> Floats:
@@ -99,70 +98,6 @@ def _level_folds(predicted: Floats, folds: Ints, sampling: Sampling) -> Floats:
         column -= (np.bincount(folds, sampling.share * column) / mass)[folds]
         column[:] = mean + (column if np.abs(column).max() > 1e-9 * size else 0)
     return predicted
-
-
-def _design(nuisances: Nuisances, prepared: Prepared, rows: Ints) -> tuple[Json, list[Notice]]:
-    """The checks that do not depend on the estimator: nuisance fit, balance and sensitivity."""
-    sample = nuisances.sample
-    everyone = Sampling(sample.weight, sample.clusters)
-    names = [{"treatment": name} for name in sample.effect_names]
-    outcome, treatment = nuisances.outcome_residual, nuisances.treatment_residual
-
-    def explained(values: Floats, residual: Floats) -> Json:
-        spread = everyone.share @ (values - everyone.share @ values) ** 2
-        error = everyone.share @ residual**2
-        return {"r_squared": number(1 - error / spread), "rmse": number(error**0.5)}
-
-    fits = zip(names, sample.treatment.T, treatment.T, strict=True)
-    found: Json = {
-        "nuisance_fit": {
-            "outcome": explained(sample.outcome, outcome),
-            "treatments": [name | explained(values, left) for name, values, left in fits],
-        }
-    }
-    if sample.arm is None:
-        found["treatment_range"] = [
-            name | {"minimum": float(values.min()), "maximum": float(values.max())}
-            for name, values in zip(names, sample.treatment.T, strict=True)
-        ]
-    if sample.instrument is None:
-        values = robustness(outcome, treatment, everyone)
-        found["sensitivity"] = [name | entry for name, entry in zip(names, values, strict=True)]
-    else:
-        fit = explained(sample.instrument, nuisances.instrument_residual)
-        found["nuisance_fit"]["instrument"] = fit
-    found["balance"], notices = _balance(nuisances, prepared, rows)
-    return found, notices
-
-
-def _balance(nuisances: Nuisances, prepared: Prepared, rows: Ints) -> tuple[Json, list[Notice]]:
-    sample = nuisances.sample
-    sampling = Sampling(sample.weight[rows], sample.clusters[rows])
-    share = sampling.share
-    if has_arm_scores(nuisances):
-        measure, arms = "standardised_difference", nuisances.indicators[rows]
-        before = balance.arm_contrasts(arms, share[:, None])
-        after = balance.arm_contrasts(arms, share[:, None] / nuisances.propensity[rows])
-    else:
-        measure, assigned, left = "correlation", sample.treatment, nuisances.treatment_residual
-        if sample.instrument is not None:
-            assigned, left = sample.instrument[:, None], nuisances.instrument_residual[:, None]
-        before, after = (balance.correlations(v[rows], share) for v in (assigned, left))
-    names, terms = linear_terms(sample.covariates[rows], prepared.covariate_schema)
-    report = balance.balance([name["feature"] for name in names], terms, share, before, after)
-    # What chance alone gives a column, be it constant within clusters or not.
-    by_unit = [np.bincount(sampling.units, np.abs(side)) for side in after.T]
-    chance = max(np.sqrt(side @ side) for side in by_unit)
-    notices = []
-    if (report["worst_after"] or 0) > max(_IMBALANCE, 4 * chance):
-        column = report["covariates"][0]["column"]
-        message = (
-            f"Even after adjustment, the treatment goes with {quoted(column)} "
-            f"({report['worst_after']:.2f} standard deviations), so the estimates lean on the "
-            "outcome model there."
-        )
-        notices.append(notice("imbalance", message, column=column))
-    return {"measure": measure, **report}, notices
 
 
 def _against_scores(

@@ -13,8 +13,10 @@ from engine.arrays import Floats
 from engine.inference.sandwich import ratio
 from engine.inference.scores import Signal
 from engine.learners import smooth
+from engine.learners.task import Task
 from engine.model.effects import Allowance
-from engine.model.predictors import Affine, join
+from engine.model.join import join
+from engine.model.predictors import Affine, Predictor
 from engine.nuisance import Nuisances
 from engine.run import Run
 
@@ -24,11 +26,12 @@ _UNDETECTABLE = 3.0
 
 
 def allowance(nuisances: Nuisances, out_of_fold: Floats, signal: Signal, run: Run) -> Allowance:
-    parts = []
-    for left, weight in zip((signal.target - out_of_fold).T, signal.weight.T, strict=True):
-        found = smooth.posterior(nuisances.effect_task(left, weight), run.silent())
-        error = ratio(weight * left, weight, nuisances.sample.clusters)[1]
+    def part(task: Task) -> Predictor:
+        found = smooth.posterior(task, run.silent())
+        error = ratio(task.weight * task.target, task.weight, nuisances.sample.clusters)[1]
         basis = found.mean.inner
         floor = Affine.of(basis, np.zeros(basis.outputs), math.sqrt(_UNDETECTABLE) * error)
-        parts.append(join([found.mean, found.spread, floor]))
-    return Allowance(tuple(parts))
+        return join([found.mean, found.spread, floor])
+
+    left = Signal(signal.target - out_of_fold, signal.weight)
+    return Allowance(tuple(run.map(part, nuisances.effect_tasks(left))))

@@ -16,11 +16,10 @@ from engine.model.predictors import Predictor, Sum, TreeSum
 from engine.run import Run
 
 # OpenMP's waiting threads starve other processes, so threads go to folds and replicates.
-_FIXED = {"num_threads": 1, "verbose": -1, "force_row_wise": True, "deterministic": True}
+_FIXED = {"num_threads": 1, "verbose": -1, "force_col_wise": True, "deterministic": True}
 _MAX_ROUNDS = 1000
 _STEP = 5  # rounds between looks at the held-out loss
 _PATIENCE = 3  # looks without a gain
-_BINNING = threading.Lock()
 
 
 def tune(options: Boosting, task: Task, run: Run, base: Tuned | None = None) -> Tuned:
@@ -104,8 +103,9 @@ def _stop_early(folds: list["_Training"], task: Task, run: Run) -> int:
     return best * _STEP
 
 
-def _binned(inputs: Inputs) -> lightgbm.Dataset:
-    with _BINNING:
+def binned(inputs: Inputs) -> lightgbm.Dataset:
+    """LightGBM's copy of the bins, made once. Each training takes a subset of it."""
+    with inputs.shared.setdefault("lightgbm lock", threading.Lock()):
         if "lightgbm" not in inputs.shared:
             settings = _FIXED | {
                 "max_bin": 63 if inputs.rows < 20_000 else 255,
@@ -152,8 +152,10 @@ class _Training:
 
     def _subset(self, rows: Ints, offset: Floats) -> lightgbm.Dataset:
         task = self._task
-        data = _binned(task.inputs).subset(rows.tolist()).construct()
-        data.set_weight(task.weight[rows] / self._unit)
+        data = binned(task.inputs).subset([])
+        # `subset` would sort the rows, which already ascend, into a list while it holds the GIL.
+        data.used_indices = rows.astype(np.int32)  # type: ignore[assignment]
+        data.construct().set_weight(task.weight[rows] / self._unit)
         if task.binary:
             return data.set_label(task.target[rows]).set_init_score(offset)
         return data.set_label((task.target[rows] - offset) / self._scale)

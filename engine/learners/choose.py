@@ -1,5 +1,8 @@
 """From a learner's options to the tuned learner."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from engine.learners import boosting, kernel_ridge, linear, network, options, smooth
 from engine.learners.task import Task, Tuned, combine
 from engine.model.predictors import Link
@@ -21,8 +24,11 @@ def learn(chosen: options.LearnerOptions, task: Task, run: Run) -> Tuned:
         case options.Boosting():
             tuned = boosting.tune(chosen, task, run)
         case _:
-            base = (
-                linear.tune(options.Lasso(), task, run) if task.binary else smooth.tune(task, run)
-            )
+            first = partial(linear.tune, options.Lasso()) if task.binary else smooth.tune
+            base, _ = run.each(lambda: first(task, run), lambda: boosting.binned(task.inputs))
             tuned = boosting.tune(options.Boosting(), task, run, base)
     return combine(lambda odds: Link(odds, "logistic"), tuned) if task.binary else tuned
+
+
+def learn_each(chosen: options.LearnerOptions, tasks: Iterable[Task], run: Run) -> list[Tuned]:
+    return run.silent().map(lambda task: learn(chosen, task, run), tasks)

@@ -5,11 +5,12 @@ from itertools import product
 
 import numpy as np
 
-from engine.arrays import Floats
+from engine.arrays import Array, Floats
 from engine.learners.basis import Profile, profile
 from engine.learners.task import Task, predict
 from engine.model.predictors import Predictor
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, Factor, Term, Terms
+from engine.run import Run
 
 LINES, CURVES, LABELS, PAIRS, ARM_LINES = range(5)
 
@@ -85,7 +86,7 @@ def _sketch(known: Profile, column: int, knots: int) -> list[Term]:
 
 
 def promising_pairs(
-    task: Task, fitted: Predictor, relevance: Floats
+    task: Task, fitted: Predictor, relevance: Floats, run: Run
 ) -> tuple[list[Component], int]:
     """The interactions that best explain what `fitted` leaves, and how many were considered.
 
@@ -99,18 +100,26 @@ def promising_pairs(
         return [], 0
     rows = task.used[:: len(task.used) // _SCREENED_ROWS + 1]
     weight = task.weight[rows] / task.weight[rows].sum()
-    residual = weight * (task.target[rows] - predict(fitted, task.inputs, rows)[:, 0])
-    shapes = []
-    for column in columns:
-        raw = predict(Terms.of(_sketch(known, column, 2), known.bounded()), task.inputs, rows)
-        raw -= weight @ raw
-        # In the order of the terms: the line, then the bend that is left of the hinge.
-        ridge = 1e-6 * np.eye(raw.shape[1])
-        shapes.append(raw @ np.linalg.inv(np.linalg.cholesky((raw.T * weight) @ raw + ridge)).T)
-    starts = np.cumsum([0] + [each.shape[1] for each in shapes[:-1]])
-    basis = np.hstack(shapes, dtype=np.float32)
-    scaled = basis * (residual / (np.abs(residual).max() or 1)).astype(np.float32)[:, None]
-    squares = (scaled.T @ basis) ** 2 / ((scaled**2).T @ basis**2 + 1e-30)
+    inputs = task.inputs.take(rows)
+    sketches = [_sketch(known, column, 2) for column in columns]
+    ends = np.cumsum([len(each) for each in sketches])
+    starts = np.r_[0, ends[:-1]]
+    terms = Terms.of([term for each in sketches for term in each], known.bounded())
+    predicted, raw = run.each(lambda: predict(fitted, inputs), lambda: terms(inputs))
+    residual = weight * (task.target[rows] - predicted[:, 0])
+    residual /= np.abs(residual).max() or 1
+    raw -= weight @ raw
+
+    def whitened(own: slice) -> Array:
+        """In the order of the terms: the line, then the bend that is left of the hinge."""
+        shape = raw[:, own].T.copy()
+        covariance = (shape * weight) @ shape.T + 1e-6 * np.eye(len(shape))
+        return (np.linalg.inv(np.linalg.cholesky(covariance)) @ shape).astype(np.float32)
+
+    basis = np.vstack(run.map(whitened, map(slice, starts, ends)))
+    scaled = basis * residual.astype(np.float32)
+    sums, spread = run.each(lambda: scaled @ basis.T, lambda: scaled**2 @ basis.T**2)
+    squares = sums**2 / (spread + 1e-30)
     evidence = np.maximum(squares - 2, -1)
     score = np.add.reduceat(np.add.reduceat(evidence, starts, axis=0), starts, axis=1)
     score += 3 * np.add.outer(relevance[columns], relevance[columns])

@@ -1,5 +1,6 @@
 """Weighted cross-products of a basis: all that a least-squares fit needs of its rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,11 +8,14 @@ import numpy as np
 from scipy.special import expit
 
 from engine.arrays import Floats, Ints
-from engine.learners.task import BLOCK, Task
+from engine.learners.products import cross_products
+from engine.learners.task import Task
 from engine.model.predictors import Affine, Predictor
 from engine.run import Run
 
-_PIECE = 250_000
+_BLOCK = 512
+# Rows go to the threads in pieces, whose size must not depend on the number of threads.
+_PIECE, _MOST_PIECES = 12_000, 16
 
 
 @dataclass(frozen=True)
@@ -59,40 +63,31 @@ class Gram:
         return np.einsum("ik,ik->k", residual, self.sums @ residual)
 
 
-def gram(task: Task, basis: Predictor, rows: Ints, around: Floats | None = None) -> Gram:
+def gram(task: Task, basis: Predictor, rows: Ints, run: Run, around: Floats | None = None) -> Gram:
     """With `around`: of the quadratic that touches the logistic loss at those coefficients."""
-    sums = np.zeros((basis.outputs + 2, basis.outputs + 2))
-    centre = 0.0
-    if around is None:
-        centre = float(task.weight @ task.target / task.weight.sum())
-    for start in range(0, len(rows), BLOCK // 4):
-        some = rows[start : start + BLOCK // 4]
-        block = np.empty((len(some), len(sums)))
-        block[:, 0], block[:, 1:-1] = 1, basis(task.inputs.take(some))
-        target, weight = task.target[some] - centre, task.weight[some]
-        if around is not None:
-            odds = (block[:, :-1] @ around).clip(-12, 12)
-            chance = expit(odds)
-            curvature = np.maximum(chance * (1 - chance), 1e-4)
-            target, weight = odds + (target - chance) / curvature, weight * curvature
-        block[:, -1] = target
-        block *= np.sqrt(weight)[:, None]
-        sums += block.T @ block
-    return Gram(sums, len(rows), centre)
+    centre = task.mean if around is None else 0.0
+
+    def blocks(piece: Ints) -> Iterator[tuple[Floats, Floats, Floats]]:
+        for some in np.array_split(piece, len(piece) // _BLOCK + 1):
+            terms = basis(task.inputs.take(some))
+            target, weight = task.target[some] - centre, task.weight[some]
+            if around is not None:
+                odds = (around[0] + terms @ around[1:]).clip(-12, 12)
+                chance = expit(odds)
+                curvature = np.maximum(chance * (1 - chance), 1e-4)
+                target, weight = odds + (target - chance) / curvature, weight * curvature
+            yield terms, target, weight
+
+    pieces = np.array_split(rows, min(len(rows) // _PIECE + 1, _MOST_PIECES))
+    sums = run.map(lambda piece: cross_products(blocks(piece)), pieces)
+    return Gram(sum(sums[1:], sums[0]), len(rows), centre)
 
 
 def fold_grams(task: Task, basis: Predictor, run: Run, around: Floats | None = None) -> list[Gram]:
-    """One for each fold's own rows. The rows go to the threads in pieces of a fixed size."""
-    pieces = [
-        (fold, piece)
-        for fold, rows in enumerate(map(task.held_out, range(task.fold_count)))
-        for piece in np.array_split(rows, 2 + len(rows) // _PIECE if len(rows) > BLOCK // 2 else 1)
-    ]
-    total: dict[int, Gram] = {}
-    found = run.map(lambda piece: gram(task, basis, piece[1], around), pieces)
-    for (fold, _), each in zip(pieces, found, strict=True):
-        total[fold] = total[fold] + each if fold in total else each
-    return list(total.values())
+    """One for each fold's own rows."""
+    return run.map(
+        lambda fold: gram(task, basis, task.held_out(fold), run, around), range(task.fold_count)
+    )
 
 
 def others(grams: list[Gram], fold: int) -> Gram:

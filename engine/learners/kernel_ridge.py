@@ -37,8 +37,8 @@ def tune(options: KernelRidge, task: Task, run: Run) -> Tuned:
 
     def trial(fold: int, scale: float, step: int = 1) -> tuple[Predictor, Floats, Floats]:
         basis = features(fold, scale)
-        path = _path(gram(task, basis, task.training(fold)[::step]))
-        return basis, path, gram(task, basis, task.held_out(fold)[::step]).squared_error(path)
+        path = _path(gram(task, basis, task.training(fold)[::step], run))
+        return basis, path, gram(task, basis, task.held_out(fold)[::step], run).squared_error(path)
 
     step = len(task.used) // _TUNING_ROWS + 1
     scales = _SCALES[:1] if options.length_scale else _SCALES
@@ -49,7 +49,8 @@ def tune(options: KernelRidge, task: Task, run: Run) -> Tuned:
     whole = features(None, scale)
 
     def fit(rows: Bools | None = None, target: Floats | None = None) -> Predictor:
-        return affine(whole, _path(gram(task.retargeted(target), whole, task.among(rows)))[:, best])
+        sums = gram(task.retargeted(target), whole, task.among(rows), run)
+        return affine(whole, _path(sums)[:, best])
 
     return Tuned([affine(basis, path[:, best]) for basis, path, _ in found], fit)
 

@@ -30,8 +30,8 @@ def tune(options: Linear | Lasso, task: Task, run: Run) -> Tuned:
 
     def solve(problem: Task, rows: Ints, penalty: float) -> Floats:
         if problem.binary:
-            return _newton(problem, basis, rows, penalty)
-        return _path(gram(problem, basis, rows), [penalty])[:, 0]
+            return _newton(problem, basis, rows, penalty, run)
+        return _path(gram(problem, basis, rows, run), [penalty])[:, 0]
 
     if not task.binary:
         grams = fold_grams(task, basis, run)
@@ -93,7 +93,7 @@ def _cross_validate(grams: list[Gram], training: list[Gram], run: Run) -> float:
     return float(penalties[np.argmin(np.sum(errors, axis=0))])
 
 
-def _newton(task: Task, basis: Predictor, rows: Ints, penalty: float) -> Floats:
+def _newton(task: Task, basis: Predictor, rows: Ints, penalty: float, run: Run) -> Floats:
     """Logistic regression as repeated weighted least squares, from the constant fit."""
     share = np.average(task.target[rows], weights=task.weight[rows])
     coefficients = np.zeros(basis.outputs + 1)
@@ -101,7 +101,7 @@ def _newton(task: Task, basis: Predictor, rows: Ints, penalty: float) -> Floats:
     if share in (0, 1):
         return coefficients
     for _ in range(_NEWTON_STEPS):
-        quadratic = gram(task, basis, rows, coefficients)
+        quadratic = gram(task, basis, rows, run, coefficients)
         step = _path(quadratic, [penalty])[:, 0] - coefficients
         # Root mean square change of the log odds. A long step would leave the quadratic's reach.
         moved = np.sqrt(max(step @ quadratic.sums[:-1, :-1] @ step, 0) / quadratic.sums[0, 0])

@@ -42,6 +42,10 @@ def tune(options: NeuralNetwork, task: Task, run: Run) -> Tuned:
 def _train(
     task: Task, lines: Terms, rows: Ints, units: int, penalty: float, seed: int
 ) -> Predictor:
+    batches = len(rows) > _FULL_BATCH_ROWS
+    if batches:
+        # Shuffled once here, scikit-learn takes its batches as slices.
+        rows = np.random.default_rng(seed).permutation(rows)
     target, weight = task.target[rows], task.weight[rows] / task.weight[rows].mean()
     centre = np.average(target, weights=weight)
     spread = np.sqrt(np.average((target - centre) ** 2, weights=weight))
@@ -54,7 +58,7 @@ def _train(
         max_iter=_ITERATIONS,
         random_state=seed,
     )
-    if len(rows) > _FULL_BATCH_ROWS:
+    if batches:
         # scikit-learn divides the penalty by the batch's size, not the sample's.
         # Large batches let NumPy work outside the GIL, so that folds can share threads.
         size = max(4096, len(rows) // 100)
@@ -63,11 +67,13 @@ def _train(
             solver="adam",
             alpha=penalty * size / len(rows),
             batch_size=size,
+            shuffle=False,
             learning_rate_init=0.03,
             max_iter=epochs,
             n_iter_no_change=epochs,
         )
-    network.fit(predict(lines, task.inputs, rows), (target - centre) / spread, sample_weight=weight)
+    columns = predict(lines, task.inputs, rows), (target - centre) / spread, weight
+    network.fit(*(each.astype(np.float32 if batches else np.float64) for each in columns))
     (first, second), (first_bias, second_bias) = network.coefs_, network.intercepts_
     hidden = Link(Affine.of(lines, first, first_bias), "rectifier")
     return Affine.of(hidden, spread * second, centre + spread * second_bias)

@@ -170,7 +170,7 @@ def tune(task: Task, run: Run) -> Smooth:
     def fit(rows: Bools | None = None, target: Floats | None = None) -> Predictor:
         if rows is None and target is None:
             return whole.mean
-        own = gram(task.retargeted(target), structure.basis, task.among(rows))
+        own = gram(task.retargeted(target), structure.basis, task.among(rows), run)
         return structure.fit(own, redundancy, seed, _REFIT_SWEEPS).mean
 
     relevance = [each.relevance for each in (*by_fold, whole)]
@@ -193,7 +193,7 @@ def _choose(task: Task, run: Run) -> tuple[Structure, float, int]:
     main = Structure(task, main_components(task), grams)
     redundancy = _redundancy(main, seed, run)
     first = main.fit(main.whole, redundancy, seed)
-    pairs, considered = promising_pairs(task, first.mean, first.relevance)
+    pairs, considered = promising_pairs(task, first.mean, first.relevance, run)
     kept = [main.components[index] for index in main.likely(first.present, pairs)]
     return Structure(task, kept + pairs, grams, considered), redundancy, seed
 

@@ -38,6 +38,10 @@ class Task:
     def used(self) -> Ints:
         return np.flatnonzero(self.weight)
 
+    @cached_property
+    def mean(self) -> float:
+        return float(self.weight @ self.target / self.weight.sum())
+
     def among(self, rows: Bools | None) -> Ints:
         """The rows to learn from within a mask. A mask that leaves none is ignored."""
         inside = self.used if rows is None else self.used[rows[self.used]]
@@ -73,13 +77,12 @@ class Tuned:
     folds: Sequence[Predictor]  # the k-th never saw fold k
     fit: Fit
 
-    def out_of_fold(self, inputs: Inputs, folds: Ints, run: Run | None = None) -> Floats:
+    def out_of_fold(self, inputs: Inputs, folds: Ints, run: Run) -> Floats:
         found = np.empty((inputs.rows, self.folds[0].outputs))
 
         def fill(piece: tuple[Predictor, Ints]) -> None:
             found[piece[1]] = predict(piece[0], inputs, piece[1])
 
-        run = run or Run()
         pieces = [
             (predictor, rows)
             for fold, predictor in enumerate(self.folds)

@@ -24,7 +24,8 @@ from engine.model.parts import PARTS, require
 from engine.spec.spec import ModelSpec
 from engine.table.schema import FeatureSchema
 
-FORMAT_VERSION = 1
+# Format 2 added the part `Picked`, so a file of format 1 is also one of format 2.
+FORMAT_VERSION = 2
 _PART_FIELDS = ("binning", "predictor", "allowance")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
@@ -80,11 +81,11 @@ def load(path: Path | str) -> Model:
     """The arrays stay mapped from the file, so processes that serve one model share them."""
     try:
         metadata, arrays = _map(path)
-        if int(metadata["format_version"]) != FORMAT_VERSION:
+        if not 1 <= int(metadata["format_version"]) <= FORMAT_VERSION:
             raise InputError(
                 "model_format",
                 f"The model file has format {metadata['format_version']}, and this release reads "
-                f"format {FORMAT_VERSION}. Upgrade cate-service.",
+                f"formats 1 to {FORMAT_VERSION}. Upgrade cate-service.",
             )
         require(metadata["checksum"] == _checksum(metadata["manifest"], arrays), "a bad checksum")
         return _model(_Manifest.model_validate_json(metadata["manifest"]), arrays)

@@ -8,6 +8,7 @@ import numpy as np
 from engine.arrays import Bins, Bools, Floats, Ints
 from engine.kernel import kernel
 from engine.model.parts import expect, expect_within, part
+from engine.run import SERIAL, Run
 
 BINS = 256
 # Gaps take the first or last bin. Numbers keep this far from both, so that merged bins never mix
@@ -15,6 +16,7 @@ BINS = 256
 _MARGIN = 8
 _EDGES = BINS - 2 * _MARGIN - 1
 _ROWS_FOR_EDGES = 100_000
+_BLOCK = 16_384
 
 
 class Widths(NamedTuple):
@@ -42,7 +44,10 @@ class Inputs:
         return self.labels[self.source] > 0
 
     def take(self, rows: Ints | slice) -> "Inputs":
-        return Inputs(self.values[rows], self.bins[rows], self.labels, self.source)
+        if isinstance(rows, slice):
+            return Inputs(self.values[rows], self.bins[rows], self.labels, self.source)
+        # `take` copies whole rows, several times as fast as an index does.
+        return Inputs(self.values.take(rows, 0), self.bins.take(rows, 0), self.labels, self.source)
 
     def extended(self, indicators: Floats) -> "Inputs":
         """With 0/1 columns added on the right."""
@@ -69,25 +74,32 @@ class Binning:
     gap: Bins  # per column of bins: the bin of a missing value
 
     @classmethod
-    def fit(cls, values: Floats, labels: Ints) -> Self:
+    def fit(cls, values: Floats, labels: Ints, run: Run = SERIAL) -> Self:
         edges = np.full((len(labels), BINS), np.inf)
-        columns = []
-        for index, count in enumerate(labels):
-            found = np.arange(count - 1) + 0.5 if count else _edges(values[:, index])
+
+        def cut(index: int) -> list[tuple[int, int]]:
+            column, count = values[:, index].copy(), labels[index]
+            found = np.arange(count - 1) + 0.5 if count else _edges(column)
             edges[index, : len(found)] = found
-            columns.append((index, 0))
-            if not count and np.isnan(values[:, index]).any():
-                columns.append((index, BINS - 1))
+            twice = not count and np.isnan(column).any()
+            return [(index, 0), (index, BINS - 1)] if twice else [(index, 0)]
+
+        columns = [each for own in run.map(cut, range(len(labels))) for each in own]
         source, gap = np.array(columns, np.int64).reshape(-1, 2).T
         return cls(edges, labels.astype(np.int64), source.copy(), gap.astype(np.uint8))
 
-    def __call__(self, values: Floats) -> Inputs:
+    def __call__(self, values: Floats, run: Run = SERIAL) -> Inputs:
         values = np.require(values, np.float64, ("C", "W"))
         if values.shape[1:] != self.labels.shape:
             raise ValueError(f"Expected (rows, {len(self.labels)}) values, not {values.shape}.")
         # A walk reads one bin even at a leaf, so there is always a column.
         bins = np.zeros((len(values), max(1, len(self.source))), np.uint8)
-        _assign(values, self.edges, self.source, self.gap, bins)
+
+        def assign(start: int) -> None:
+            block = slice(start, start + _BLOCK)
+            _assign(values[block], self.edges, self.source, self.gap, bins[block])
+
+        run.map(assign, range(0, len(values), _BLOCK))
         return Inputs(values, bins, self.labels, self.source)
 
     def check(self) -> Widths:

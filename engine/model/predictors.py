@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import scipy.linalg
 from scipy.special import expit
 
 from engine.arrays import Bins, Floats, Ints
@@ -88,6 +87,8 @@ class Affine:
         return self.inner.cost + 0.0003 * self.weights.size
 
     def __call__(self, inputs: Inputs) -> Floats:
+        if isinstance(self.inner, Terms) and len(self.bias) == 1:
+            return self.inner.sum(inputs, self.weights, self.bias[0])
         return _multiply(self.inner(inputs), self.weights, self.bias)
 
     def check(self, widths: Widths) -> None:
@@ -223,6 +224,30 @@ class Columns:
             each.check(widths)
 
 
+@part
+class Picked:
+    """Another predictor's outputs, reordered or repeated."""
+
+    inner: Predictor
+    columns: Ints
+
+    @property
+    def outputs(self) -> int:
+        return len(self.columns)
+
+    @property
+    def cost(self) -> float:
+        return self.inner.cost + 0.001 * self.outputs
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return self.inner(inputs).take(self.columns, axis=1)
+
+    def check(self, widths: Widths) -> None:
+        self.inner.check(widths)
+        expect(self.columns, np.int64, None)
+        expect_within(self.columns, 0, self.inner.outputs)
+
+
 def _check_alike(parts: Sequence[Predictor], widths: Widths, outputs: int) -> None:
     require(parts, "nothing to combine")
     for each in parts:
@@ -233,46 +258,6 @@ def _check_alike(parts: Sequence[Predictor], widths: Widths, outputs: int) -> No
 def constant(values: Floats, columns: int) -> Affine:
     """The same outputs for every row of inputs that have this many columns of values."""
     return Affine.of(Terms.of([], np.ones((4, columns))), np.empty((0, len(values))), values)
-
-
-def join(parts: Sequence[Any]) -> Predictor:
-    """The parts' outputs side by side.
-
-    Parts of one shape, such as replicates, merge into one part with more outputs, so that a
-    prediction costs the same few calls however many there are.
-    """
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    if any(type(each) is not type(first) for each in parts):
-        return Columns(tuple(parts))
-    if isinstance(first, TreeSum):
-        starts = np.cumsum([0] + [each.outputs for each in parts[:-1]])
-        return TreeSum(
-            Trees.join([each.trees for each in parts]),
-            np.concatenate([each.values for each in parts]),
-            np.concatenate([each.output + at for each, at in zip(parts, starts, strict=True)]),
-            np.concatenate([each.bias for each in parts]),
-        )
-    if isinstance(first, Affine):
-        inners, weights = [each.inner for each in parts], [each.weights for each in parts]
-        bias = np.concatenate([each.bias for each in parts])
-        if all(inner is first.inner for inner in inners):
-            return Affine(first.inner, np.hstack(weights), bias)
-        if not isinstance(first.inner, Terms):
-            return Affine(join(inners), scipy.linalg.block_diag(*weights), bias)
-    if isinstance(first, Link) and all(each.function == first.function for each in parts):
-        return Link(join([each.inner for each in parts]), first.function)
-    if isinstance(first, Fixed) and all(
-        np.array_equal(p.indicators, first.indicators) for p in parts
-    ):
-        return Fixed(join([each.inner for each in parts]), first.indicators)
-    if isinstance(first, Sum | Blend) and len({len(each.parts) for each in parts}) == 1:
-        merged = tuple(join(alike) for alike in zip(*(each.parts for each in parts), strict=True))
-        if isinstance(first, Blend):
-            return Blend(merged)
-        return Sum(merged, np.hstack([each.weights for each in parts]))
-    return Columns(tuple(parts))
 
 
 @kernel
@@ -300,12 +285,6 @@ def _multiply(left: Floats, weights: Floats, bias: Floats) -> Floats:
     """left @ weights + bias. BLAS would round a single row differently from a batch."""
     out = np.empty((len(left), len(bias)))
     for row in range(len(left)):
-        if len(bias) == 1:
-            total = bias[0]
-            for inner in range(len(weights)):
-                total += left[row, inner] * weights[inner, 0]
-            out[row, 0] = total
-            continue
         for index in range(len(bias)):
             out[row, index] = bias[index]
         for inner in range(len(weights)):

@@ -1,12 +1,13 @@
 """A basis: terms that are products of simple functions of single columns."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from engine.arrays import Floats, Ints
-from engine.kernel import kernel
+from engine.kernel import inlined, kernel
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, expect_within, part
 
@@ -49,7 +50,15 @@ class Terms:
         return 0.002 * self.column.size
 
     def __call__(self, inputs: Inputs) -> Floats:
-        return _expand(inputs.values, self.column, self.kind, self.knot, self.scaling)
+        return _expand(inputs.values, *self._arrays)
+
+    def sum(self, inputs: Inputs, weights: Floats, bias: float) -> Floats:
+        """(rows, 1): the terms times (terms, 1) weights, without ever holding (rows, terms)."""
+        return _sum(inputs.values, *self._arrays, weights, bias)[:, None]
+
+    @cached_property
+    def _arrays(self) -> tuple[tuple[Ints, Ints, Floats], Floats, Ints]:
+        return (self.column, self.kind, self.knot), self.scaling, np.unique(self.column)
 
     def check(self, widths: Widths) -> None:
         expect(self.column, np.int64, None, None)
@@ -60,42 +69,74 @@ class Terms:
         expect_within(self.kind, ONE, MISSING + 1)
 
 
+@inlined
+def _load(values: Floats, scaling: Floats, used: Ints, raw: Floats, standard: Floats) -> None:
+    """A block's columns, as they are and standardised. Loops over their rows compile to SIMD."""
+    for k in used:
+        mean, spread, low, high = scaling[0, k], scaling[1, k], scaling[2, k], scaling[3, k]
+        for i in range(len(values)):
+            raw[k, i] = values[i, k]
+        for i in range(len(values)):
+            value = (min(max(raw[k, i], low), high) - mean) / spread
+            standard[k, i] = 0.0 if np.isnan(raw[k, i]) else value
+
+
+@inlined
+def _term(table: Any, term: int, raw: Floats, standard: Floats, count: int, out: Floats) -> None:
+    """One term on a block's first `count` rows."""
+    column, kind, knot = table
+    for i in range(count):
+        out[i] = 1.0
+    for factor in range(column.shape[1]):
+        how, place, j = kind[term, factor], knot[term, factor], np.uint64(column[term, factor])
+        if how == LINE:
+            for i in range(count):
+                out[i] *= standard[j, i]
+        elif how == ABOVE or how == BELOW:  # noqa: SIM109
+            side = 1.0 if how == ABOVE else -1.0
+            for i in range(count):
+                out[i] *= max(side * (standard[j, i] - place), 0.0)
+        elif how == EQUALS:
+            for i in range(count):
+                out[i] = out[i] if raw[j, i] == place else 0.0
+        elif how == MISSING:
+            for i in range(count):
+                out[i] = out[i] if np.isnan(raw[j, i]) else 0.0
+
+
+@inlined
+def _room(values: Floats) -> tuple[Floats, Floats, Floats]:
+    shape = values.shape[1], min(_BLOCK, len(values))
+    return np.empty(shape), np.empty(shape), np.empty(shape[1])
+
+
 @kernel
-def _expand(values: Floats, column: Ints, kind: Ints, knot: Floats, scaling: Floats) -> Floats:
-    """A block of rows at a time, column by column, so that the inner loops have no branch."""
-    rows, width = values.shape
-    out = np.empty((rows, len(column)))
-    size = min(_BLOCK, max(rows, 1))
-    raw, standard, product = np.empty((width, size)), np.empty((width, size)), np.empty(size)
-    for start in range(0, rows, size):
-        count = min(size, rows - start)
-        source, target = values[start : start + count], out[start : start + count]
-        for k in range(width):
-            mean, spread, low, high = scaling[0, k], scaling[1, k], scaling[2, k], scaling[3, k]
-            for i in range(count):
-                raw[k, i] = source[i, k]
-            for i in range(count):
-                value = (min(max(raw[k, i], low), high) - mean) / spread
-                standard[k, i] = 0.0 if np.isnan(raw[k, i]) else value
-        for term in range(len(column)):
-            for i in range(count):
-                product[i] = 1.0
-            for factor in range(column.shape[1]):
-                how, place, j = (
-                    kind[term, factor],
-                    knot[term, factor],
-                    np.uint64(column[term, factor]),
-                )
-                if how == LINE:
-                    for i in range(count):
-                        product[i] *= standard[j, i]
-                elif how in (ABOVE, BELOW):
-                    side = 1.0 if how == ABOVE else -1.0
-                    for i in range(count):
-                        product[i] *= max(side * (standard[j, i] - place), 0.0)
-                elif how != ONE:
-                    for i in range(count):
-                        product[i] *= raw[j, i] == place if how == EQUALS else np.isnan(raw[j, i])
-            for i in range(count):
-                target[i, term] = product[i]
+def _expand(values: Floats, table: Any, scaling: Floats, used: Ints) -> Floats:
+    out = np.empty((len(values), len(table[0])))
+    raw, standard, found = _room(values)
+    for start in range(0, len(values), _BLOCK):
+        target = out[start : start + _BLOCK]
+        _load(values[start : start + _BLOCK], scaling, used, raw, standard)
+        for term in range(out.shape[1]):
+            _term(table, term, raw, standard, len(target), found)
+            for i in range(len(target)):
+                target[i, term] = found[i]
+    return out
+
+
+@kernel
+def _sum(
+    values: Floats, table: Any, scaling: Floats, used: Ints, weights: Floats, bias: float
+) -> Floats:
+    out = np.full(len(values), bias)
+    raw, standard, found = _room(values)
+    for start in range(0, len(values), _BLOCK):
+        target = out[start : start + _BLOCK]
+        _load(values[start : start + _BLOCK], scaling, used, raw, standard)
+        for term in range(len(weights)):
+            weight = weights[term, 0]
+            if weight != 0:
+                _term(table, term, raw, standard, len(target), found)
+                for i in range(len(target)):
+                    target[i] += found[i] * weight
     return out

@@ -18,6 +18,7 @@ def warm_up() -> None:
     leaf = Trees(np.array([pack(0, 0, BINS, 0)]), first, no_sets, 1)
     ones = np.ones(1)
     Replicated(TreeSum(leaf, ones, first, ones), constant(np.ones(2), 1)).estimate(inputs, True)
+    constant(ones, 1)(inputs)
     forest = MomentForest(leaf, np.ones((1, 1), np.float32), np.zeros((1, 2), np.int64), ones, 1)
     forest.estimate(inputs, False)
     orthogonal.warm_up(inputs)

@@ -1,6 +1,7 @@
 """Local fits at a few points: to choose their penalty, and to residualise every row once."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,22 +31,34 @@ def with_bars(fits: LocalFits, halves: tuple[Half, Half], bars: Floats) -> Local
 def choose_bars(
     fits: LocalFits, halves: tuple[Half, Half], grown: Grown, bins: Bins, run: Run
 ) -> Floats:
-    """Per target, the bar whose local fits best predict the other half's rows near them."""
-    targets = len(fits.logistic)
-    candidates = [with_bars(fits, halves, np.full(targets, bar)) for bar in _BARS]
+    """Per target, the bar whose local fits best predict the other half's rows near them.
 
-    def losses(row: int) -> Floats:
-        kernels = [_kernel(grown, bins[row : row + 1], half, len(bins)) for half in (0, 1)]
-        total = np.zeros((len(_BARS), targets))
-        for half, (rows, kernel) in enumerate(kernels):
-            observed, weight = fits.observed[rows], kernel * fits.weight[rows]
-            for index, candidate in enumerate(candidates):
-                linear = candidate.predict(1 - half, *kernels[1 - half], rows)
-                total[index] += weight @ errors(observed, linear, fits.logistic) ** 2
+    Low bars cost the most, so a target tries the next one only while its loss falls.
+    """
+    points = run.random("penalty points").integers(len(bins), size=_TUNING_POINTS)
+    kernels = run.map(
+        lambda row: [_kernel(grown, bins[row : row + 1], half, len(bins)) for half in (0, 1)],
+        points,
+    )
+
+    def loss(candidate: LocalFits, both: list[tuple[Array, Floats]]) -> Floats:
+        total = np.zeros(len(fits.logistic))
+        for half, (rows, kernel) in enumerate(both):
+            linear = candidate.predict(1 - half, *both[1 - half], rows)
+            left = errors(fits.observed[rows], linear, fits.logistic)
+            total += kernel * fits.weight[rows] @ left**2
         return total
 
-    points = run.random("penalty points").integers(len(bins), size=_TUNING_POINTS)
-    return np.array(_BARS)[np.sum(run.map(losses, points), axis=0).argmin(axis=0)]
+    best, least = np.full((2, len(fits.logistic)), [[_BARS[0]], [np.inf]])
+    trying = fits.learnt
+    for bar in _BARS:
+        candidate = replace(with_bars(fits, halves, np.full(len(best), bar)), learnt=trying)
+        losses = np.sum(run.map(partial(loss, candidate), kernels), axis=0)
+        trying = trying[losses[trying] <= least[trying]]
+        best[trying], least[trying] = bar, losses[trying]
+        if not len(trying):
+            break
+    return best
 
 
 def at_anchors(
@@ -54,19 +67,20 @@ def at_anchors(
     """Each row's linear predictors from the other half's fit at its nearest anchor; the anchors."""
     linear = np.empty(fits.observed.shape, np.float32)
 
-    def fit(job: tuple[int, int, Array]) -> None:
-        half, anchor, rows = job
+    def fit(half: int, anchor: int, rows: Array) -> None:
         near = _kernel(grown, bins[anchor : anchor + 1], half, len(bins))
         linear[rows] = fits.predict(half, *near, rows)
 
-    jobs = []
-    for half, roots in enumerate(np.split(grown.trees.roots, 2)):
-        rows = halves[1 - half].side.rows
+    def from_half(half: int) -> int:
+        roots, rows = np.split(grown.trees.roots, 2)[half], halves[1 - half].side.rows
         some = replace(grown.trees, roots=roots[:: -(-len(roots) // _TREES_COMPARED)].copy())
         anchors, nearest = _cover(some.find(bins[rows]), most)
-        jobs += [(half, rows[at], rows[nearest == index]) for index, at in enumerate(anchors)]
-    run.map(fit, jobs)
-    return linear, len(jobs)
+        run.silent().map(
+            lambda k: fit(half, rows[anchors[k]], rows[nearest == k]), range(len(anchors))
+        )
+        return len(anchors)
+
+    return linear, sum(run.map(from_half, (0, 1)))
 
 
 def _cover(leaves: Array, most: int) -> tuple[list[int], Array]:

@@ -32,7 +32,7 @@ class Half:
     start: Array  # (all rows, targets): the linear predictors
     # (targets, columns): a gradient's standard error × √rows.
     noise: Floats
-    kept: Bools  # per column: chosen for some target, or made from a feature
+    kept: Bools  # per column: chosen for some target, or kept by the `Problem`
 
 
 def strict_bar(columns: int) -> float:
@@ -42,17 +42,18 @@ def strict_bar(columns: int) -> float:
 
 def halve(problem: Problem, run: Run) -> tuple[Half, Half]:
     first, second = sides(problem.sample, run)
-    return (
-        _half(problem, first, second.rows, run.stage(run.name, 0, 0.5)),
-        _half(problem, second, first.rows, run.stage(run.name, 0.5, 1)),
+    one, other = run.each(
+        lambda: _half(problem, first, second.rows, run.silent()),
+        lambda: _half(problem, second, first.rows, run.silent()),
     )
+    return one, other
 
 
 def _half(problem: Problem, side: Side, others: Array, run: Run) -> Half:
     rows, learnt = side.rows, problem.learnt
     start = np.empty(problem.observed.shape, np.float32)
     noise = np.ones((len(problem.logistic), problem.design.shape[1]))
-    kept = problem.of_features.copy()
+    kept = problem.kept.copy()
     for target, odds in problem.known.items():
         start[:, target] = odds
     fits = run.map(lambda target: _Fit(problem, target, rows).tune(others), learnt)

@@ -41,18 +41,17 @@ def _pilot_losses(forests: Forests, sizes: list[int], run: Run) -> list[float]:
     """Of small forests with their own local fits, all judged on the first one's residuals."""
     (equation, scale), inputs, quiet = forests.means, forests.features, run.silent()
     rows = np.arange(0, inputs.rows, inputs.rows // _TUNING_ROWS + 1)
-    losses: list[float] = []
-    for size in sizes:
+
+    def pilot(size: int) -> tuple[Array, Floats, Floats]:
         grown = forests.grow(size, (32 if inputs.rows < 20_000 else 16, 1), quiet)
         linear = forests.residualise(grown, forests.local_fits(grown, quiet), _ANCHORS, quiet)[0]
         moments = Moments(forests.values(equation, linear), equation.layout, np.ones(len(scale)))
-        if not losses:
-            judge = moments.values[rows]
         bags = grown.filled(moments.values)
         one, other = (out_of_bag(bags[k::2], inputs, moments, rows, quiet) for k in (0, 1))
-        losses.append(_loss(judge, equation.layout, one, other))
-        run.report(len(losses) / len(sizes))
-    return losses
+        return moments.values[rows], one, other
+
+    pilots = run.map(pilot, sizes)
+    return [_loss(pilots[0][0], equation.layout, one, other) for _, one, other in pilots]
 
 
 def _loss(values: Array, layout: Ints, one: Floats, other: Floats) -> float:

@@ -6,7 +6,7 @@ import pytest
 
 from engine.learners.export import export
 from engine.model.inputs import Binning, Widths
-from engine.model.predictors import join
+from engine.model.join import join
 
 
 @pytest.fixture(scope="module")

@@ -52,5 +52,5 @@ def test_a_learner_learns_and_ignores_rows_without_weight(kind):
     ignored = np.arange(ROWS) % 7 == 0
     task = Task(INPUTS, np.where(ignored, 50, Y), WEIGHT * ~ignored, FOLDS)
     tuned = learn(kind(), task, Run())
-    for found in (tuned.out_of_fold(INPUTS, FOLDS), tuned.fit()(INPUTS)):
+    for found in (tuned.out_of_fold(INPUTS, FOLDS, Run()), tuned.fit()(INPUTS)):
         assert np.mean((found[:, 0] - SIGNAL) ** 2) < 0.3 * SIGNAL.var()
