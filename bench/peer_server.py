@@ -7,12 +7,11 @@ import sys
 
 import numpy as np
 import uvicorn
-from econml.dml import CausalForestDML
 from fastapi import FastAPI, Request, Response
-from lightgbm import LGBMClassifier, LGBMRegressor
 from pydantic import BaseModel
 
 from bench.fits import draw_of
+from bench.peers import econml_model
 
 ROWS = 30_000
 
@@ -30,16 +29,10 @@ class Effects(BaseModel):
 def make_app():
     draw, app = draw_of(ROWS), FastAPI()
     # Its default of all cores is faster for a batch, and one thread for a single row.
-    single, threaded = (
-        CausalForestDML(
-            model_y=LGBMRegressor(verbose=-1),
-            model_t=LGBMClassifier(verbose=-1),
-            discrete_treatment=True,
-            n_jobs=jobs,
-            random_state=1,
-        ).fit(draw.outcome, draw.treatment, X=draw.features)
-        for jobs in (1, -1)
-    )
+    single = econml_model("causal_forest").fit(draw.outcome, draw.treatment, X=draw.features)
+    threaded = econml_model("causal_forest")
+    threaded.n_jobs = -1
+    threaded.fit(draw.outcome, draw.treatment, X=draw.features)
 
     @app.post("/empty")
     async def empty(request: Request) -> Response:

@@ -114,13 +114,32 @@ def econml_forest(draw):
 @kept
 def econml_learner(draw, kind):
     """EconML's S- or X-learner over LightGBM, without intervals."""
-    from econml.metalearners import SLearner, XLearner
-    from lightgbm import LGBMRegressor
-
     old, new = _one_hot(draw)
+    model = econml_model(f"{kind}_learner")
     start = time.perf_counter()
-    base = LGBMRegressor(n_jobs=1, verbose=-1)
-    model = SLearner(overall_model=base) if kind == "s" else XLearner(models=base)
     model.fit(draw.outcome, draw.treatment, X=old)
     blank = np.full(len(new), np.nan)
     return Answer(model.effect(new), blank, blank, time.perf_counter() - start)
+
+
+def econml_model(name, discrete=True):
+    """EconML's counterpart of one of our estimators, over LightGBM and on one thread."""
+    from econml.dml import CausalForestDML, LinearDML, NonParamDML
+    from econml.dr import DRLearner
+    from econml.metalearners import SLearner, TLearner, XLearner
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    trees, odds = LGBMRegressor(n_jobs=1, verbose=-1), LGBMClassifier(n_jobs=1, verbose=-1)
+    residuals = {"model_y": trees, "model_t": odds if discrete else trees}
+    residuals |= {"discrete_treatment": discrete, "random_state": 1}
+    return {
+        "s_learner": SLearner(overall_model=trees),
+        "t_learner": TLearner(models=trees),
+        "x_learner": XLearner(models=trees),
+        "r_learner": NonParamDML(model_final=trees, **residuals),
+        "dr_learner": DRLearner(
+            model_regression=trees, model_propensity=odds, model_final=trees, random_state=1
+        ),
+        "dml": LinearDML(**residuals),
+        "causal_forest": CausalForestDML(n_jobs=1, **residuals),
+    }[name]

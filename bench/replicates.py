@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from bench import designs
-from bench.peers import Answer, kept
+from bench.peers import Answer, econml_model, kept
 from bench.service import Service
 from bench.tables import print_table, verdict
 
@@ -22,21 +22,9 @@ WIDTH = 20
 @kept
 def econml_bootstrap(draw, name, replicates, threads):
     """Replicates run in threads on one-thread learners, which spares it starting processes."""
-    from econml.dml import NonParamDML
-    from econml.dr import DRLearner
     from econml.inference import BootstrapInference
-    from econml.metalearners import SLearner, TLearner, XLearner
-    from lightgbm import LGBMClassifier, LGBMRegressor
 
-    trees, odds = LGBMRegressor(n_jobs=1, verbose=-1), LGBMClassifier(n_jobs=1, verbose=-1)
-    final = {"model_final": trees, "random_state": 1}
-    model = {
-        "s_learner": SLearner(overall_model=trees),
-        "t_learner": TLearner(models=trees),
-        "x_learner": XLearner(models=trees),
-        "r_learner": NonParamDML(model_y=trees, model_t=odds, discrete_treatment=True, **final),
-        "dr_learner": DRLearner(model_regression=trees, model_propensity=odds, **final),
-    }[name]
+    model = econml_model(name)
     inference = BootstrapInference(replicates, n_jobs=threads)
     with joblib.parallel_config("threading"):
         start = time.perf_counter()

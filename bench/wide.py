@@ -1,62 +1,29 @@
-"""Every estimator and every route over HTTP, on shapes that nothing was tuned to.
+"""Every estimator and every route over HTTP beside EconML, on shapes that nothing was tuned to.
 
 python -m bench.wide [SHAPE ...]
 
-The comparisons with peers are in `bench.fits`, `bench.serving`, `bench.replicates`,
-`bench.orthogonal` and `bench.upload`.
+`bench.wide_peers` says how EconML is timed. Its figures are kept in `bench/.cache`.
 """
 
 import io
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import orjson
 import polars as pl
 
+from bench import wide_peers
 from bench.service import Service
 from bench.serving import ARROW, JSON, median_seconds
+from bench.shapes import SHAPES, simulate
 from bench.tables import print_table
 from engine.estimators.registry import ESTIMATORS
 
-SHAPES = {
-    "tiny": {"rows": 500, "numbers": 5},
-    "text": {"rows": 20_000, "numbers": 2, "texts": 10},
-    "five_arms": {"rows": 20_000, "numbers": 8, "texts": 1, "arms": 5},
-    "clustered_price": {"rows": 50_000, "numbers": 8, "texts": 1, "arms": 0, "clusters": 300},
-    "wide": {"rows": 5_000, "numbers": 500},
-}
-BATCHES = (1, 100, 10_000)
-
-
-def simulate(rows, numbers, texts=0, arms=2, clusters=0, seed=0):
-    """A table and its spec. With no arms the treatment is a price."""
-    rng = np.random.default_rng(seed)
-    x = rng.standard_t(5, size=(numbers, rows)).round(4)
-    table = {f"x{j}": column for j, column in enumerate(x)}
-    effect = np.tanh(x[0]) + (x[1] > 0.5) / 2
-    for j in range(texts):
-        codes = np.minimum(rng.geometric(1 / (3 + 4 * j), rows), 10 + 20 * j)
-        table[f"label{j}"] = np.char.add("kind ", codes.astype(str))
-        effect += np.cos(codes) / (2 + j)
-    spec = {"outcome": "y", "features": list(table), "holdout": {"fraction": 0.2}}
-    outcome = x[1] / 2 + rng.normal(size=rows)
-    if clusters:
-        table["shop"], spec["cluster"] = rng.integers(clusters, size=rows), "shop"
-        outcome += rng.normal(size=clusters)[table["shop"]]
-    if arms:
-        arm = (rng.integers(arms, size=rows) + (rng.random(rows) < 0.2 * (x[0] > 0))).clip(
-            0, arms - 1
-        )
-        table |= {"t": arm, "y": outcome + effect * arm / (arms - 1)}
-        return pl.DataFrame(table), spec | {"treatment": {"column": "t", "kind": "discrete"}}
-    price = np.exp(1 + 0.05 * x[1] + 0.2 * rng.normal(size=rows))
-    table |= {"t": price, "y": outcome + (effect / 2 - 2.5) * np.log(price)}
-    logs = {
-        "outcome": {"column": "y", "scale": "log"},
-        "treatment": {"column": "t", "transform": "log"},
-    }
-    return pl.DataFrame(table), spec | logs
+BATCHES = (1, 100, wide_peers.NEW_ROWS)
+# Past a million rows, only these are fitted.
+AT_ANY_SIZE = ("auto", "dml", "causal_forest")
 
 
 def milliseconds(seconds):
@@ -89,35 +56,50 @@ def bodies(features):
     ]
 
 
-def estimators(service, spec, fresh):
-    """A row for each estimator that takes this spec."""
-    requests = list(zip(*(bodies(fresh.head(size)) for size in BATCHES), strict=True))
-    for name in ESTIMATORS:
-        # Cells need few values, so `stratified` gets one coarse column at most.
-        own = [f for f in spec["features"] if name != "stratified" or f == "label0"]
-        try:
-            job = service.fit(**spec | {"name": name, "estimator": name, "features": own})
-        except RuntimeError as refusal:
-            if ": 422 " not in str(refusal):
-                raise
-            continue
-        _, cold = once(lambda: service.predict(name, rows=fresh.head(1).to_dicts()))  # noqa: B023
-        times = [
-            " / ".join(
-                milliseconds(median_seconds(service.url + path.format(name), body, headers, 3))
-                for path, body, headers in sizes
-            )
-            for sizes in requests
-        ]
-        size = len(service.http.get(f"/v1/models/{name}/export").content) / 2**20
-        memory = job["peak_memory"] / 2**20
-        figures = f"{job['seconds']:.1f}", f"{memory:,.0f}", f"{size:.2f}", milliseconds(cold)
-        yield [f"`{name}`", *figures, *times]
+def beside(ours, peer, show):
+    """Our figure with the peer's in brackets; in bold if ours is the larger."""
+    if peer is None:
+        return show(ours)
+    return f"{show(ours)} ({show(peer)})" if ours <= peer else f"**{show(ours)}** ({show(peer)})"
 
 
-def routes(service, spec, fresh):
+def estimator(service, shape, spec, name, new, truth):
+    """A row of the table, or None if the estimator does not take this spec."""
+    # Cells need few values, so `stratified` gets one coarse column at most.
+    own = [f for f in spec["features"] if name != "stratified" or f == "label0"]
+    try:
+        job = service.fit(**spec | {"name": name, "estimator": name, "features": own})
+    except RuntimeError as refusal:
+        if ": 422 " in str(refusal):
+            return None
+        raise
+    _, cold = once(lambda: service.predict(name, rows=new.head(1).to_dicts()))
+    effects = service.predict(name, columns=new.to_dict(as_series=False))["effects"]
+    found = np.array([effect["estimate"] for effect in effects], float)
+    peer = wide_peers.estimator(shape, name, service.model(name)["details"].get("replicates", 0))
+    theirs = vars(peer) if peer else {}
+    by_json, by_arrow, by_tensors = (
+        [median_seconds(service.url + path.format(name), *rest, 3) for path, *rest in sizes]
+        for sizes in zip(*(bodies(new.head(size)) for size in BATCHES), strict=True)
+    )
+    size = len(service.http.get(f"/v1/models/{name}/export").content)
+    one_row = beside(by_json[0], theirs.get("one_row"), milliseconds)
+    batch = beside(by_arrow[-1], theirs.get("batch"), milliseconds)
+    return [
+        f"`{name}`",
+        beside(job["seconds"], theirs.get("fit"), "{:,.1f}".format),
+        beside(np.nanmean((found - truth) ** 2) ** 0.5, theirs.get("error"), "{:.2f}".format),
+        f"{job['peak_memory'] / 2**20:,.0f} / {size / 2**20:.1f}",
+        milliseconds(cold),
+        " / ".join([one_row, *map(milliseconds, by_json[1:])]),
+        " / ".join([*map(milliseconds, by_arrow[:-1]), batch]),
+        " / ".join(map(milliseconds, by_tensors)),
+    ]
+
+
+def routes(service, spec, new):
     """Seconds on `auto`'s model, by route."""
-    model, rows = "/v1/models/auto", {"rows": fresh.head(1).to_dicts()}
+    model, rows = "/v1/models/auto", {"rows": new.head(1).to_dicts()}
     found = {
         "groups": once(lambda: service.call("POST", f"{model}/groups", {"by": ["x0"]}))[1],
         "scores": service.run(f"{model}/scores", {"dataset": spec["dataset"]})["seconds"],
@@ -134,24 +116,33 @@ def routes(service, spec, fresh):
     return found | {name: median_seconds(service.url + path, orjson.dumps(rows), JSON)}
 
 
-def main(service, shapes):
-    print(f"Ready in {service.ready_seconds:.1f} s. Predictions are for 1 / 100 / 10,000 rows.\n")
+def upload(service, table):
+    """The dataset's id, and the seconds of the upload and of polars' bare read of the same CSV."""
+    path = service.folder / "table.csv"
+    table.write_csv(path)
+    return *once(lambda: service.upload(path)), once(lambda: pl.read_csv(path))[1]
+
+
+def main(service, names):
+    print(f"Ready in {service.ready_seconds:.1f} s.\n")
     by_shape = {}
-    for shape in shapes:
-        table, spec = simulate(**SHAPES[shape])
-        fresh = simulate(**SHAPES[shape] | {"rows": 10_000}, seed=1)[0].select(spec["features"])
-        text = table.write_csv().encode()
-        spec["dataset"], seconds = once(lambda: service.upload(text))  # noqa: B023
-        title = f"{shape}: {table.height:,} × {fresh.width}"
-        header = [title, "Fit, s", "Peak MB", "Model MB", "Cold, ms", "JSON, ms", "Arrow", "`/v2`"]
-        print_table(header, list(estimators(service, spec, fresh)))
-        by_shape[shape] = {"upload": seconds} | routes(service, spec, fresh)
-    names = list(dict.fromkeys(name for found in by_shape.values() for name in found))
-    rows = [
-        [shape, *(milliseconds(found[name]) if name in found else "" for name in names)]
-        for shape, found in by_shape.items()
-    ]
-    print_table(["Milliseconds, with `auto`", *names], rows)
+    for name in names:
+        shape = SHAPES[name]
+        table, spec, _ = simulate(shape)
+        new, _, truth = simulate(replace(shape, rows=BATCHES[-1]), seed=1)
+        new = new.select(spec["features"])
+        spec["dataset"], uploading, reading = upload(service, table)
+        del table
+        chosen = ESTIMATORS if shape.rows <= 10**6 else AT_ANY_SIZE
+        rows = [estimator(service, shape, spec, each, new, truth) for each in chosen]
+        header = [f"{name}: {shape.rows:,} × {new.width}", "Fit, s", "RMSE", "Peak / model, MB"]
+        print_table([*header, "Cold", "JSON", "Arrow", "`/v2`"], filter(None, rows))
+        ours = {"upload": uploading} | routes(service, spec, new)
+        theirs = {"upload": reading} | wide_peers.routes(shape)
+        by_shape[name] = {key: beside(ours[key], theirs.get(key), milliseconds) for key in ours}
+    keys = list(dict.fromkeys(key for found in by_shape.values() for key in found))
+    rows = [[name, *(found.get(key, "") for key in keys)] for name, found in by_shape.items()]
+    print_table(["Milliseconds, with `auto`", *keys], rows)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ def make_calls(calls: list[Call], threads: int, report: Callable[[float], None])
             crew.dismiss()
     if batch.errors:
         raise batch.errors[min(batch.errors)]
+    report(1.0)
     return batch.results
 
 

@@ -71,7 +71,7 @@ class _Thinned(Nuisances):
         small = replace(
             task, inputs=part.covariates, target=target, weight=weight, folds=part.folds
         )
-        return learn(learner, small, self.run).out_of_fold(task.inputs, task.folds)[:, 0]
+        return learn(learner, small, self.run).out_of_fold(task.inputs, task.folds, self.run)[:, 0]
 
 
 def _most_taught(sample: Sample) -> int:
