@@ -105,6 +105,7 @@ async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     sweep = Sweep(service.store, service.launcher)
     sweep.start()
+    service.endings.listen(service.launcher.announcements())
     threading.Thread(target=_warm_up, args=(service,), daemon=True).start()
     if (parent := int(os.environ.get(PARENT_VARIABLE, os.getpid()))) != os.getpid():
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()

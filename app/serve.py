@@ -78,7 +78,7 @@ def _runtime_folder(processes: int) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="cate-") as folder:
         os.environ[RUNTIME_VARIABLE] = folder
         os.environ[PARENT_VARIABLE] = str(os.getpid())
-        os.mkfifo(str(doorbell()))
+        os.mkfifo(doorbell())
         if processes > 1:
             metrics = Path(folder, "metrics")
             metrics.mkdir()

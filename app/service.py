@@ -8,6 +8,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Request
 
 from app.cache import Cache, Kind, Loaded
+from app.endings import Endings
 from store.errors import Unavailable
 from store.store import Store
 from worker.queues.launchers import Launcher
@@ -36,6 +37,7 @@ class Service:
         self.store = store
         self.settings = store.settings
         self.launcher = launcher
+        self.endings = Endings()
         self.warm = False
         self.draining = False
         self.batches = Slots(self.settings.max_open_batches, "CATE_MAX_OPEN_BATCHES")

@@ -22,8 +22,6 @@ from store.settings import Settings
 
 log = logging.getLogger("cate.store")
 
-S3_OPTIONS = {"config_kwargs": {"connect_timeout": 3, "retries": {"max_attempts": 1}}}
-
 
 class Files:
     def __init__(self, settings: Settings, installation: str, scratch: Scratch) -> None:
@@ -36,6 +34,7 @@ class Files:
             fsspec.get_filesystem_class(self._protocol)
         except (ValueError, ImportError) as error:
             raise SetupError(f"CATE_STORAGE_URL cannot be used: {error}") from error
+        self._options = _s3_options() if self._protocol == "s3" else {}
         # Each database has a folder of its own, so that cleaning up after a new or mistaken
         # database never removes another's files.
         self._root = f"{os.path.abspath(path) if self._local else path.rstrip('/')}/{installation}"
@@ -45,8 +44,7 @@ class Files:
     @cached_property
     def _system(self) -> Any:
         # Opened on first use: a worker must not start S3's thread before it forks.
-        options = S3_OPTIONS if self._protocol == "s3" else {}
-        return fsspec.filesystem(self._protocol, use_listings_cache=False, **options)
+        return fsspec.filesystem(self._protocol, use_listings_cache=False, **self._options)
 
     def put(self, source: Path, folder: str) -> int:
         """Store the files of a scratch folder durably, using it up. Returns their size."""
@@ -120,6 +118,19 @@ class Files:
             entries = self._system.ls(f"{self._root}/{folder}", detail=True)
             return [entry for entry in entries if entry["type"] == "file"]
         return []
+
+
+def _s3_options() -> dict[str, Any]:
+    """With a session that has read S3's descriptions, which each forked job would read again."""
+    from aiobotocore.session import AioSession  # Slow to import.
+
+    session = AioSession()
+    loader = session.get_component("data_loader")
+    for part in ("service-2", "endpoint-rule-set-1"):
+        loader.load_service_model("s3", part, api_version=None)
+    loader.load_data("endpoints")
+    patience = {"connect_timeout": 3, "retries": {"max_attempts": 1}}
+    return {"session": session, "config_kwargs": patience}
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import select
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
@@ -47,21 +49,29 @@ class Child:
 
     def watch(self, max_memory: int, max_seconds: float) -> Iterator[Any]:
         """Yield what the child sends, and None at each poll in between, until it ends."""
-        deadline = time.monotonic() + max_seconds
+        poller = select.poll()
+        poller.register(self._pipe, select.POLLIN)
+        began = measured = time.monotonic()
         while True:
             try:
-                message = self._pipe.recv() if self._pipe.poll(POLL_SECONDS) else None
+                message = self._pipe.recv() if poller.poll(1000 * POLL_SECONDS) else None
             except (EOFError, OSError):
                 return
             yield message
-            if self._memory() > max_memory:
-                raise Exceeded("memory")
-            if time.monotonic() > deadline:
-                raise Exceeded("time")
+            if (now := time.monotonic()) - measured >= POLL_SECONDS:
+                measured = now
+                if self._memory() > max_memory:
+                    raise Exceeded("memory")
+                if now - began > max_seconds:
+                    raise Exceeded("time")
+
+    @cached_property
+    def _measured(self) -> psutil.Process:
+        return psutil.Process(self.pid)
 
     def _memory(self) -> int:
         try:
-            memory = psutil.Process(self.pid).memory_info()
+            memory = self._measured.memory_info()
         except psutil.Error:
             return 0
         # Mapped files do not count: the system can drop their pages at any time.

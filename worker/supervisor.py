@@ -25,6 +25,7 @@ from worker import logs
 from worker.attempt import Attempt
 from worker.child import Child, Exceeded, Send
 from worker.problems import Problem, problem, problem_for
+from worker.queues.launchers import launcher_for
 from worker.queues.sweep import LOST
 
 log = logging.getLogger("cate.worker")
@@ -41,6 +42,7 @@ class Supervisor:
     ) -> None:
         self.store = store
         self._kinds = kinds
+        self._launcher = launcher_for(store)
         self._parent = parent
         self._name = f"{socket.gethostname()}-{os.getpid()}-{new_id()[:6]}"
         self._stop_at = math.inf
@@ -95,6 +97,7 @@ class Supervisor:
             record = self._failure(job, problem_for(error))
         if record:
             record()
+            self._launcher.announce(job.id)
 
     def _work(self, send: Send, job: Job, scratch: Path) -> None:
         Attempt(self.store, job, scratch, send).run(self._kinds[job.kind])
@@ -110,6 +113,7 @@ class Supervisor:
                 case ("failed", reason):
                     return self._failure(job, reason)
                 case ("done",):
+                    self._launcher.announce(job.id)
                     log.info("The attempt has finished")
                     return None
             if self.stopping and time.monotonic() >= self._stop_at:

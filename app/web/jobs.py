@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -19,6 +20,8 @@ from store.errors import Unavailable
 from store.jobs import Job, Status
 
 MAX_WAIT_SECONDS = 60
+# How often a job is read while no end is announced: as often as its worker records progress.
+LOOK_SECONDS = 0.25
 
 Prefer = Annotated[
     str | None,
@@ -57,15 +60,15 @@ def show(service: Service, job: Job) -> JobView:
 
 async def follow(service: Service, job: Job, seconds: float) -> AsyncIterator[Job]:
     """The job now and at each later look, until it ends or the time is up."""
-    began = time.monotonic()
+    began, ended = time.monotonic(), service.endings.next(job.id)
     yield job
     while not (job.finished or service.draining) and (waited := time.monotonic() - began) < seconds:
-        # The delay that polling adds stays near one percent of the job's time.
-        await asyncio.sleep(min(0.01 + waited / 100, 0.25, seconds - waited))
-        try:
+        # The first looks come sooner, for an end that was announced before anyone listened.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), min(0.02 + waited, LOOK_SECONDS, seconds - waited))
+        ended = service.endings.next(job.id)
+        with suppress(Unavailable):
             job = await run_in_threadpool(service.store.jobs.get, job.id)
-        except Unavailable:
-            await asyncio.sleep(0.5)
         yield job
 
 

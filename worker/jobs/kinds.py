@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+import narwhals.dependencies
+import numpy as np
+
 import engine.warm
 from store.leases import Outcome
 from worker import fit
@@ -17,8 +20,13 @@ KINDS: dict[str, Callable[[Attempt], Outcome]] = {
 
 
 def warm_up() -> None:
-    """Load the kernels once, for every job to inherit.
+    """Do once, for every job to inherit, what each would otherwise do first.
 
     Nothing here may run a polars query or leave a thread pool behind: a forked child would hang.
     """
     engine.warm.warm_up()
+    # LightGBM asks this of every array, and the first answer reads every package's metadata.
+    narwhals.dependencies.is_into_dataframe(np.empty(0))
+    # glibc gives freed memory back to the system, so each temporary array faults its pages in
+    # again. Once it has freed a block of this size, it keeps up to twice as much.
+    np.empty(31 * 2**20, np.uint8)

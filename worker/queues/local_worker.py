@@ -12,10 +12,8 @@ WAIT_SECONDS = 0.5
 
 
 def work(supervisor: Supervisor) -> None:
-    path = doorbell()
-    assert path, "Only `cate serve` starts local workers."
     # Open for writing too, or the pipe would read as closed between rings.
-    bell = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    bell = os.open(doorbell(), os.O_RDWR | os.O_NONBLOCK)
     while not supervisor.stopping:
         supervisor.report()
         with suppress(Unavailable):

@@ -1,6 +1,7 @@
 """The RQ queue. An entry holds a job's id and nothing else, and a duplicate does no harm."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -52,6 +53,19 @@ class RedisQueue:
     def check(self) -> None:
         with _guarded():
             self.redis.ping()
+
+    def announce(self, job_id: str) -> None:
+        with suppress(Unavailable), _guarded():
+            self.redis.publish(self.queue.name, job_id)
+
+    def announcements(self) -> Iterator[str]:
+        while True:
+            with suppress(RedisError), self.redis.pubsub(ignore_subscribe_messages=True) as channel:
+                channel.subscribe(self.queue.name)
+                while True:
+                    if message := channel.get_message(timeout=60):
+                        yield message["data"].decode(errors="replace")
+            time.sleep(1)
 
     def shares_database(self) -> bool | None:
         """Whether an API on this Redis uses our database; None while no API is running."""
