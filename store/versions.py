@@ -70,6 +70,13 @@ class Versions:
         with self._database.read() as connection:
             return page(connection, query, Version, limit, offset)
 
+    def pinning(self, model: str) -> tuple[Version, ...]:
+        """Those that depend on a model's `name@version`, oldest first."""
+        query = sa.select(versions).where(versions.c.kind == self.kind, versions.c.pins == model)
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(versions.c.created_at, versions.c.version))
+            return tuple(Version(**row) for row in rows.mappings())
+
     def add(self, source: Path, draft: Draft, receipt: receipts.Receipt | None = None) -> Version:
         """Store a scratch folder as a new version, outside any job."""
         folder = f"{self.kind}-{new_id()}"
