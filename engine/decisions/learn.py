@@ -1,6 +1,6 @@
 """Learn a policy on some rows, and value it on others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -105,6 +105,16 @@ class Trial:
             found[:, rows] = twin.probabilities(part.features, part.effects)
         return found
 
+    def judge(self, policy: Policy) -> Json:
+        """Cross-fitted effects were learned from the other rows' outcomes, which widens the errors
+        of the comparisons. A tree does not use them."""
+        chances = self.probabilities(policy)
+        judged = self.payoffs.judge(chances)
+        if self.folds is not None and policy.tree is None:
+            widened = replace(self.payoffs, sampling=self.payoffs.sampling.cross_fitted())
+            judged["versus"] = widened.judge(chances)["versus"]
+        return judged
+
 
 @dataclass(frozen=True)
 class Population:
@@ -146,7 +156,7 @@ def learn(
     policy = chosen.within_budget(population.features, population.effects, population.share)
     probabilities = policy.probabilities(population.features, population.effects)
     shares = (probabilities @ population.share).round(12)
-    judged = judging.payoffs.judge(judging.probabilities(policy))
+    judged = judging.judge(policy)
     # What will be spent follows from the served model, not from its cross-fitted twins.
     judged["shares"] = dict(zip(policy.arms, shares.tolist(), strict=True))
     judged["cost_per_row"] = float(shares @ policy.arm_costs)

@@ -99,3 +99,20 @@ def test_the_value_of_a_tree_grown_on_noise_is_not_inflated():
         _, told, _ = learned(frame, np.zeros(600), seed=seed, form="tree", min_leaf=5)
         ratios.append(told["versus"][0]["estimate"] / (told["versus"][0]["std_error"] or 1))
     assert abs(np.mean(ratios)) < 0.5
+
+
+def test_out_of_fold_effects_that_picked_their_feature_on_all_rows_seldom_beat_chance():
+    rng, rows, beaten = np.random.default_rng(2), 500, []
+    folds, sampling = np.arange(rows) % 5, Sampling(np.ones(rows), np.empty((rows, 0), np.int64))
+    options = PolicyOptions(budget=Budget(share=0.5))
+    for _ in range(400):
+        x, scores = rng.normal(size=(rows, 6)), 1 + rng.normal(size=rows)
+        picked = x[:, np.abs((scores - 1) @ x).argmax()]
+        slopes = np.array([(scores - 1) @ (picked * (folds != k)) for k in range(5)]) / rows
+        effects = 1 + (slopes[folds] * picked)[None]
+        payoffs = Payoffs.of(("n", "a"), np.zeros(rows), scores[:, None], np.zeros(2), 1, sampling)
+        parts = split(Trial(x, effects, payoffs, folds), options)
+        population = Population(x, effects, sampling.share)
+        _, told = learn(options, FeatureSchema(features=[]), *parts, population)
+        beaten.append(told["conclusion"].startswith("Targeting beats"))
+    assert np.mean(beaten) <= 0.04
