@@ -54,12 +54,17 @@ class Ranking:
         gains = np.interp(SHARES, self.edges, self.gains)
         # The effect at the margin, smoothed: the error of the cut-off itself moves such rows.
         above, below = (np.interp(SHARES + step, self.edges, self.gains) for step in (-0.05, 0.05))
-        points = []
-        for share, gain, margin in zip(SHARES, gains, (below - above) / 0.1, strict=True):
-            treated = np.clip((share - self.edges[:-1]) / self.mass, 0, 1)[self.block]
-            if share == 1 or len(self.mass) == 1:
-                treated[:] = share
-            points.append(self.sampling.summary(gain, (treated - share) * (self.scores - margin)))
+        # How many blocks each share takes, the last of them in part.
+        taken = np.interp(SHARES, self.edges, np.arange(len(self.edges)))
+        points, block = [], self.block.astype(np.float64)
+        for share, gain, margin, blocks in zip(
+            SHARES, gains, (below - above) / 0.1, taken, strict=True
+        ):
+            influence = blocks - block
+            influence.clip(0, 1, out=influence)
+            influence -= share
+            influence *= self.scores - margin
+            points.append(self.sampling.summary(gain, influence))
         keys = ("estimate", "std_error", "lower", "upper")
         qini = {key: [point[key] for point in points] for key in keys}
         toc = {

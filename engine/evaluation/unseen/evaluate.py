@@ -92,6 +92,8 @@ def evaluate(
 
 def _filled(effects: Floats) -> Floats:
     known = ~np.isnan(effects)
+    if known.all():
+        return effects
     means = np.nansum(effects, axis=1) / known.sum(axis=1).clip(1)
     return np.where(known, effects, means[:, None])
 

@@ -13,6 +13,7 @@ from engine.inference.scores import arm_scores, effect_scores, has_arm_scores
 from engine.learners.choose import learn
 from engine.learners.options import LearnerOptions
 from engine.learners.task import Task, Tuned
+from engine.model.inputs import Binning
 from engine.nuisance import Nuisances
 from engine.run import Run
 from engine.sample.sample import Sample
@@ -36,26 +37,23 @@ _BY_ROW = (
 class _Thinned(Nuisances):
     """Learns from a part of a large sample, with every row of a rare arm, and predicts it all."""
 
-    @cached_property
-    def _taught(self) -> tuple[Ints, Floats]:
-        """The rows to learn from, and how many rows each stands for, with mean 1."""
-        sample = self.sample
+    def __init__(self, sample: Sample, run: Run) -> None:
+        super().__init__(sample, run)
         arm = np.zeros(sample.rows, np.int64) if sample.arm is None else sample.arm
         sizes = np.bincount(arm).clip(1)
         chance = np.minimum(_most_taught(sample) / len(sizes) / sizes, 1)[arm]
-        rows = np.flatnonzero(self.run.random("taught").random(sample.rows) < chance)
-        return rows, len(rows) / sample.rows / chance[rows]
-
-    @cached_property
-    def _part(self) -> Nuisances:
-        """Its folds are this sample's, so its fits are out of fold for every row here."""
-        (rows, factor), sample = self._taught, self.sample
+        rows = self._taught = np.flatnonzero(run.random("taught").random(sample.rows) < chance)
+        # How many rows each taught row stands for, with mean 1.
+        self._factor = len(rows) / sample.rows / chance[rows]
         arrays = {k: v[rows] for k, v in vars(sample).items() if k in _BY_ROW and v is not None}
-        part = Nuisances(
-            replace(sample, **arrays | {"weight": arrays["weight"] * factor}), self.run
-        )
+        arrays["weight"] *= self._factor
+        part = self._part = Nuisances(replace(sample, **arrays), run)
+        binning = Binning.fit(part.sample.covariates, sample.labels)
+        pieces = self.run.map(binning, np.array_split(sample.covariates, run.threads))
+        bins = np.vstack([piece.bins for piece in pieces])
+        self.covariates = replace(pieces[0], values=sample.covariates, bins=bins)
+        # The part's folds are this sample's, so its fits are out of fold for every row here.
         part.folds, part.covariates = self.folds[rows], self.covariates.take(rows)
-        return part
 
     @cached_property
     def outcome_model(self) -> Tuned:
@@ -66,8 +64,8 @@ class _Thinned(Nuisances):
         return self._part.pair_models
 
     def regress(self, learner: LearnerOptions, task: Task) -> Floats:
-        (rows, factor), part = self._taught, self._part
-        target, weight = task.target[rows], task.weight[rows] * factor
+        rows, part = self._taught, self._part
+        target, weight = task.target[rows], task.weight[rows] * self._factor
         small = replace(
             task, inputs=part.covariates, target=target, weight=weight, folds=part.folds
         )
@@ -92,6 +90,7 @@ class Scores:
 def fresh_scores(sample: Sample, pilot: Floats, run: Run, level: float) -> Scores:
     """`pilot`, (rows, effects), is a guess at the effects. Only its errors are left to estimate."""
     nuisances = (_Thinned if sample.rows > _most_taught(sample) else Nuisances)(sample, run)
+    _learn_side_by_side(nuisances)
     if not strong_instrument(nuisances):
         raise InputError(
             "weak_instrument",
@@ -111,3 +110,13 @@ def fresh_scores(sample: Sample, pilot: Floats, run: Run, level: float) -> Score
     return Scores(
         rows, sampling, effects[rows], None if control is None else control[rows], notices
     )
+
+
+def _learn_side_by_side(nuisances: Nuisances) -> None:
+    """Much of tuning a learner takes one thread, so the treatment's and the outcome's overlap."""
+    _ = nuisances.folds, nuisances.covariates
+    steps = [
+        lambda: nuisances.treatment_residual,
+        lambda: nuisances.arm_outcomes if has_arm_scores(nuisances) else nuisances.outcome_residual,
+    ]
+    nuisances.run.map(lambda step: step(), steps)
