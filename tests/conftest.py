@@ -1,11 +1,19 @@
 """Running services for every test. The shared ones last the session: use names of your own."""
 
+import compileall
+
 import pytest
 
 pytest.register_assert_rewrite("tests.services", "tests.newcomer", "tests.worker.faults")
 
 from tests import servers, services  # noqa: E402
 from tests.services import make_service, upload_coupons  # noqa: E402
+
+
+def pytest_sessionstart():
+    """Where Python may not write bytecode, every server would compile the packages again."""
+    for package in ("app", "worker", "store", "engine"):
+        compileall.compile_dir(services.ROOT / package, quiet=1)
 
 
 @pytest.fixture(scope="session")

@@ -111,7 +111,9 @@ class Postgres(Server):
 
 
 class S3(Server):
-    """SeaweedFS."""
+    """SeaweedFS. `kill` and `start` act on its S3 gateway: the store behind it restarts slowly."""
+
+    _store = None
 
     def prepare(self):
         weed, key, secret = program("weed"), "test", uuid.uuid4().hex
@@ -150,15 +152,28 @@ class S3(Server):
             "volume.max": 200,
             "volume.minFreeSpace": "10MiB",
             "filer.localSocket": self.folder / "filer.sock",
-            "s3": "true",
-            "s3.port": self.port,
-            "s3.port.grpc": free_port(),
-            "s3.port.iceberg": 0,
-            "s3.localSocket": self.folder / "s3.sock",
-            "s3.config": self.folder / "s3.json",
+            "filer": "true",
         }
-        command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]
-        return Process(command, self.folder / "log", cwd=self.folder)
+        self._store = self._weed(weed, "server", options).start()
+        gateway = {
+            "filer": f"127.0.0.1:{options['filer.port']}.{options['filer.port.grpc']}",
+            "ip.bind": "127.0.0.1",
+            "port": self.port,
+            "port.grpc": free_port(),
+            "port.iceberg": 0,
+            "localSocket": self.folder / "s3.sock",
+            "config": self.folder / "s3.json",
+        }
+        return self._weed(weed, "s3", gateway)
+
+    def _weed(self, weed, part, options):
+        command = [weed, part, *(f"-{name}={value}" for name, value in options.items())]
+        return Process(command, self.folder / f"{part}.log", cwd=self.folder)
+
+    def __exit__(self, *_):
+        if self._store:
+            self._store.kill()
+        super().__exit__()
 
     def answers(self):
         try:

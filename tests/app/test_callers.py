@@ -1,6 +1,7 @@
 """The Open Inference Protocol, and clients that we did not write."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,9 @@ LENGTH = "Inference-Header-Content-Length"
 def test_triton_kserve_and_a_generated_client(service, quick_model, tmp_path):
     command = [program("uv"), "run", "--quiet", "--python", sys.executable, "--script", CLIENTS]
     arguments = [service.url, quick_model, ROOT / "examples/coupons.csv"]
-    ended = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    # Without bytecode, compiling the clients' libraries is most of every run.
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": ""}}
+    ended = subprocess.run([*command, *arguments], capture_output=True, text=True, **options)
     assert ended.returncode == 0, ended.stderr
     found = json.loads(ended.stdout)
     columns = {"age": [25, None], "visits": [4, 2], "region": ["north", "south"]}

@@ -5,14 +5,18 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from bench.service import Service, until
+from store.settings import Settings
+from store.store import Store
 from tests.servers import program
 from tests.services import ROOT, ROWS, TIMING, new_name, spec
 from tests.worker.faults import gone, predicting
+from worker.queues.launchers import RUNTIME_VARIABLE, launcher_for
 
 
 def samples(service):
@@ -92,3 +96,27 @@ def test_the_compose_file_is_valid_and_exposes_only_the_api():
     assert all("healthcheck" in service for service in services.values())
     assert shlex.join(services["worker"]["command"]) == "cate worker"
     assert "\nUSER cate\n" in (ROOT / "Dockerfile").read_text()
+
+
+def test_a_worker_announces_the_end_of_each_job(each_service, monkeypatch):
+    """As an API process hears it. Polling would hide a lost announcement from any caller."""
+    settings = {k: v for k, v in each_service.environment.items() if k.startswith("CATE_")}
+    if not settings["CATE_REDIS_URL"]:
+        settings[RUNTIME_VARIABLE] = str(next(each_service.folder.glob("cate-*/doorbell")).parent)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    store, heard = Store(Settings()), []
+    launcher = launcher_for(store)
+    store.database.close()
+
+    def listen():
+        for job_id in launcher.announcements():
+            heard.append(job_id)
+            if job_id == "stop":
+                return
+
+    threading.Thread(target=listen, daemon=True).start()
+    until(lambda: launcher.announce("hello") or heard)
+    job = each_service.fit(**spec())
+    assert until(lambda: job["id"] in heard)
+    launcher.announce("stop")
