@@ -21,10 +21,18 @@ from scipy.optimize import brentq
 from bench import designs
 from bench.service import Service
 from bench.tables import print_table, verdict
+from engine.decisions.request import PolicyOptions
+from engine.decisions.training import train
+from engine.evaluation import evidence
 from engine.evaluation.calibration import calibration
 from engine.evaluation.projection import Projection
 from engine.evaluation.ranking import Ranking
 from engine.evaluation.sampling import Sampling
+from engine.evaluation.unseen.scores import fresh_scores
+from engine.fit import fit
+from engine.run import Run
+from engine.sample.observations import read_sample
+from engine.spec.spec import ModelSpec
 
 
 def campaign(rng, rows, arms):
@@ -124,43 +132,41 @@ def prices(options):
 
 
 def size(options):
-    from engine.fit import fit
-    from engine.spec.spec import ModelSpec
-
     def rows():
         for estimator in options.estimators:
-            rejected = []
-            for seed in range(options.seeds):
-                draw = designs.draw(designs.nie_wager_c, 1000, seed, width=6)
-                spec = draw.spec(estimator=estimator, bootstrap={"replicates": 0}, seed=seed)
-                fitted = fit(draw.frame(), ModelSpec(**spec))
-                test = fitted.model.diagnostics["heterogeneity"][0]
-                new = designs.draw(designs.nie_wager_c, 1000, 10**6 + seed, width=6)
-                unseen = _judge(fitted, new, seed)
-                found = [
-                    test[key] for key in ("p_value", "calibration_p_value", "projection_p_value")
-                ]
-                rejected.append([p is not None and p < 0.05 for p in found + unseen])
-            yield [estimator, *(f"{rate:.1%}" for rate in np.mean(rejected, axis=0)), "near 5%"]
+            claims = [_false_claims(estimator, seed) for seed in range(options.seeds)]
+            for name, level in claims[0]:
+                rate = np.mean([found[name, level] for found in claims])
+                yield [estimator, name, f"{rate:.1%}", f"near {level}%"]
 
-    header = ["Heterogeneity", "Calibration", "Projection", "Unseen: AUTOC", "Unseen: calibration"]
-    print_table([f"Constant effect, {options.seeds} seeds", *header, "Target"], rows())
+    print_table([f"Constant effect, {options.seeds} seeds", "Claim", "Made", "Target"], rows())
 
 
-def _judge(fitted, new, seed):
-    from engine.evaluation.unseen.scores import fresh_scores
-    from engine.run import Run
-    from engine.sample.observations import read_sample
-
-    model = fitted.model
+def _false_claims(estimator, seed):
+    """By name and stated level in %: whether heterogeneity is claimed where there is none."""
+    draw, new = (designs.draw(designs.nie_wager_c, 1000, s, width=6) for s in (seed, 10**6 + seed))
+    spec = draw.spec(estimator=estimator, bootstrap={"replicates": 0}, seed=seed)
+    fitted = fit(frame := draw.frame(), ModelSpec(**spec))
+    model, test = fitted.model, fitted.model.diagnostics["heterogeneity"][0]
+    with tempfile.TemporaryDirectory() as folder:
+        evidence.save(fitted, frame, path := Path(folder, evidence.FILE))
+        budgeted = PolicyOptions(budget={"share": 0.3})
+        policy = train(budgeted, model, evidence.Evidence(path), frame, Run())[1]
     sample = read_sample(new.frame(), model.spec, model.arms, fitted.prepared.covariate_schema)[0]
     predicted = model.predict(sample.features).estimate
     scores = fresh_scores(sample, predicted.T, Run(seed), 0.95)
     judged = predicted[0, scores.rows], scores.effects[:, 0], scores.sampling
-    return [
-        Ranking(*judged).areas()["autoc"]["p_value"],
-        calibration(*judged, False)["slope"]["p_value"],
-    ]
+    p_values = {
+        "Heterogeneity": test["p_value"],
+        "Calibration": test["calibration_p_value"],
+        "Projection": test["projection_p_value"],
+        "Unseen: AUTOC": Ranking(*judged).areas()["autoc"]["p_value"],
+        "Unseen: calibration": calibration(*judged, False)["slope"]["p_value"],
+    }
+    return {(name, 5): p is not None and p < 0.05 for name, p in p_values.items()} | {
+        ("AUTOC above 0", 2.5): model.diagnostics["ranking"][0]["autoc"]["lower"] > 0,
+        ("A policy beats random", 2.5): policy["versus"][-1]["verdict"] == "better",
+    }
 
 
 def grf(_):
