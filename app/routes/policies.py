@@ -12,7 +12,7 @@ from app.service import Shared
 from app.web.jobs import JobView, Start
 from app.web.routing import json_router
 from app.web.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
-from engine.decisions.learn import PolicyOptions, check_policy
+from engine.decisions.request import PolicyOptions, check_policy
 from engine.decisions.scoring import ScoreOptions
 from engine.errors import InputError
 from store.versions import POLICY

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from engine.arrays import Floats, Ints
-from engine.decisions.learn import PolicyOptions, Population, Trial, learn, split
+from engine.decisions.learn import Population, Trial, learn, split
 from engine.decisions.policy import Policy
+from engine.decisions.request import PolicyOptions
 from engine.decisions.value import Payoffs
 from engine.errors import InputError, Notice
 from engine.evaluation.evidence import Evidence

@@ -4,7 +4,8 @@ import zlib
 
 from threadpoolctl import threadpool_limits
 
-from engine.decisions.learn import PolicyOptions, unjudged
+from engine.decisions.learn import unjudged
+from engine.decisions.request import PolicyOptions
 from engine.decisions.training import train
 from engine.run import Run
 from store.leases import Outcome
