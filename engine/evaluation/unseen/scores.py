@@ -48,10 +48,8 @@ class _Thinned(Nuisances):
         arrays = {k: v[rows] for k, v in vars(sample).items() if k in _BY_ROW and v is not None}
         arrays["weight"] *= self._factor
         part = self._part = Nuisances(replace(sample, **arrays), run)
-        binning = Binning.fit(part.sample.covariates, sample.labels)
-        pieces = self.run.map(binning, np.array_split(sample.covariates, run.threads))
-        bins = np.vstack([piece.bins for piece in pieces])
-        self.covariates = replace(pieces[0], values=sample.covariates, bins=bins)
+        binning = Binning.fit(part.sample.covariates, sample.labels, self.run)
+        self.covariates = binning(sample.covariates, self.run)
         # The part's folds are this sample's, so its fits are out of fold for every row here.
         part.folds, part.covariates = self.folds[rows], self.covariates.take(rows)
 
@@ -90,7 +88,7 @@ class Scores:
 def fresh_scores(sample: Sample, pilot: Floats, run: Run, level: float) -> Scores:
     """`pilot`, (rows, effects), is a guess at the effects. Only its errors are left to estimate."""
     nuisances = (_Thinned if sample.rows > _most_taught(sample) else Nuisances)(sample, run)
-    _learn_side_by_side(nuisances)
+    nuisances.learn_side_by_side(run)
     if not strong_instrument(nuisances):
         raise InputError(
             "weak_instrument",
@@ -110,13 +108,3 @@ def fresh_scores(sample: Sample, pilot: Floats, run: Run, level: float) -> Score
     return Scores(
         rows, sampling, effects[rows], None if control is None else control[rows], notices
     )
-
-
-def _learn_side_by_side(nuisances: Nuisances) -> None:
-    """Much of tuning a learner takes one thread, so the treatment's and the outcome's overlap."""
-    _ = nuisances.folds, nuisances.covariates
-    steps = [
-        lambda: nuisances.treatment_residual,
-        lambda: nuisances.arm_outcomes if has_arm_scores(nuisances) else nuisances.outcome_residual,
-    ]
-    nuisances.run.map(lambda step: step(), steps)
