@@ -28,7 +28,7 @@ from engine.evaluation.calibration import calibration
 from engine.evaluation.projection import Projection
 from engine.evaluation.ranking import Ranking
 from engine.evaluation.sampling import Sampling
-from engine.evaluation.unseen.scores import fresh_scores
+from engine.evaluation.unseen.scores import fresh_nuisances, fresh_scores
 from engine.fit import fit
 from engine.run import Run
 from engine.sample.observations import read_sample
@@ -154,7 +154,7 @@ def _false_claims(estimator, seed):
         policy = train(budgeted, model, evidence.Evidence(path), frame, Run())[1]
     sample = read_sample(new.frame(), model.spec, model.arms, fitted.prepared.covariate_schema)[0]
     predicted = model.predict(sample.features).estimate
-    scores = fresh_scores(sample, predicted.T, Run(seed), 0.95)
+    scores = fresh_scores(fresh_nuisances(sample, Run(seed)), predicted.T, 0.95)
     judged = predicted[0, scores.rows], scores.effects[:, 0], scores.sampling
     p_values = {
         "Heterogeneity": test["p_value"],

@@ -15,7 +15,7 @@ from engine.evaluation.evidence import Evidence
 from engine.evaluation.sampling import Json, Sampling
 from engine.evaluation.support import check_judgeable, overlapping_rows, some_rows
 from engine.evaluation.unseen.rows import check_variation
-from engine.evaluation.unseen.scores import fresh_scores
+from engine.evaluation.unseen.scores import fresh_nuisances, fresh_scores
 from engine.model.model import Model
 from engine.run import Run
 from engine.sample.observations import build_sample
@@ -50,7 +50,7 @@ def train(
         sample, _ = build_sample(frame, evidence.holdout, spec, model.arms, covariates)
         check_variation(sample, spec, model.arms)
         effects = predict(sample.features)
-        scores = fresh_scores(sample, effects.T, run, sampling.level)
+        scores = fresh_scores(fresh_nuisances(sample, run.silent()), effects.T, sampling.level)
         assert scores.control is not None
         earned = payoffs(scores.control, scores.effects, scores.sampling)
         return Trial(sample.features[scores.rows], effects[:, scores.rows], earned), scores.warnings

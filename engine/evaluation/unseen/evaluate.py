@@ -1,6 +1,7 @@
 """Judge models and a policy on rows that they have not seen."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from engine.evaluation.ranking import Ranking
 from engine.evaluation.sampling import Json, verdict
 from engine.evaluation.unseen.request import EvaluationOptions
 from engine.evaluation.unseen.rows import Candidate, Unseen
-from engine.evaluation.unseen.scores import Scores, fresh_scores
+from engine.evaluation.unseen.scores import Scores, fresh_nuisances, fresh_scores
 from engine.run import Run
 
 
@@ -40,15 +41,13 @@ def evaluate(
     policy: Policy | None = None,
 ) -> Json:
     """The first candidate is judged against the rest. With a policy, the last is its own model."""
-    run.stage("predicting", 0, 0.4)
-    predicted: dict[str, Floats] = {}
-    for candidate, features in zip(candidates, unseen.features, strict=True):
-        if candidate.name not in predicted:
-            found = candidate.model.predict(features, intervals=False, threads=run.threads)
-            predicted[candidate.name] = found.estimate
+    predicted, nuisances = run.stage("predicting and scoring", 0, 0.8).each(
+        lambda: _predicted(unseen, candidates, run.threads),
+        lambda: fresh_nuisances(unseen.sample, run.silent()),
+    )
     filled = {name: _filled(effects) for name, effects in predicted.items()}
     pilot = np.mean(list(filled.values()), axis=0).T
-    scores = fresh_scores(unseen.sample, pilot, run.stage("scoring", 0.4, 0.8), options.level)
+    scores = fresh_scores(nuisances, pilot, options.level)
     run.stage("judging", 0.8, 1)
     rows = slice(None) if len(scores.rows) == unseen.sample.rows else scores.rows
     entrants = [
@@ -56,7 +55,7 @@ def evaluate(
         for c, features in zip(candidates, unseen.features, strict=True)
     ]
     own, model = entrants.pop() if policy else None, candidates[0].model
-    result, rankings = _accuracy(entrants[0], model.effects, scores)
+    result, rankings = _accuracy(entrants[0], model.effects, scores, run.silent())
     rivals = [_duel(entrants[0], rankings, rival, model.effects, scores) for rival in entrants[1:]]
     notices = unseen.warnings + scores.warnings + _unidentified(entrants)
     if scores.control is None:
@@ -90,6 +89,14 @@ def evaluate(
     return {"rows": len(scores.rows), **result, **judged, "warnings": notices}
 
 
+def _predicted(unseen: Unseen, candidates: list[Candidate], threads: int) -> dict[str, Floats]:
+    distinct = {c.name: (c.model, own) for c, own in zip(candidates, unseen.features, strict=True)}
+    return {
+        name: model.predict(features, intervals=False, threads=threads).estimate
+        for name, (model, features) in distinct.items()
+    }
+
+
 def _filled(effects: Floats) -> Floats:
     known = ~np.isnan(effects)
     if known.all():
@@ -110,16 +117,23 @@ def _unidentified(entrants: list[_Entrant]) -> list[Notice]:
     return notices
 
 
-def _accuracy(entrant: _Entrant, effects: list[Json], scores: Scores) -> tuple[Json, list[Ranking]]:
+def _accuracy(
+    entrant: _Entrant, effects: list[Json], scores: Scores, run: Run
+) -> tuple[Json, list[Ranking]]:
     found: Json = {key: [] for key in ("average_effects", "ranking", "curves", "calibration")}
     rankings, sampling = [], scores.sampling
     for effect, own, observed in zip(effects, entrant.filled, scores.effects.T.copy(), strict=True):
-        rankings.append(Ranking(own, observed, sampling))
+        ranking, calibrated = run.each(
+            partial(Ranking, own, observed, sampling),
+            partial(calibration, own, observed, sampling, False),
+        )
+        areas, curves = run.each(ranking.areas, ranking.curves)
+        rankings.append(ranking)
         average = sampling.mean(observed) | {"predicted": float(sampling.share @ own)}
         found["average_effects"].append(effect | average)
-        found["ranking"].append(effect | rankings[-1].areas())
-        found["curves"].append(effect | rankings[-1].curves())
-        found["calibration"].append(effect | calibration(own, observed, sampling, False))
+        found["ranking"].append(effect | areas)
+        found["curves"].append(effect | curves)
+        found["calibration"].append(effect | calibrated)
     return found, rankings
 
 

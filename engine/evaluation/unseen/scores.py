@@ -85,10 +85,15 @@ class Scores:
     warnings: list[Notice]
 
 
-def fresh_scores(sample: Sample, pilot: Floats, run: Run, level: float) -> Scores:
-    """`pilot`, (rows, effects), is a guess at the effects. Only its errors are left to estimate."""
+def fresh_nuisances(sample: Sample, run: Run) -> Nuisances:
     nuisances = (_Thinned if sample.rows > _most_taught(sample) else Nuisances)(sample, run)
     nuisances.learn_side_by_side(run)
+    return nuisances
+
+
+def fresh_scores(nuisances: Nuisances, pilot: Floats, level: float) -> Scores:
+    """`pilot`, (rows, effects), is a guess at the effects. Only its errors are left to estimate."""
+    sample = nuisances.sample
     if not strong_instrument(nuisances):
         raise InputError(
             "weak_instrument",

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from engine.evaluation.unseen.scores import fresh_scores
+from engine.evaluation.unseen.scores import fresh_nuisances, fresh_scores
 from engine.run import Run
 from engine.sample.sample import Sample
 from tests.decision_data import covers
@@ -24,6 +24,6 @@ def test_nuisances_taught_on_a_part_still_remove_confounding(monkeypatch, arms):
         weight=np.ones(20_000),
         clusters=np.empty((20_000, 0), np.int64),
     )
-    scores = fresh_scores(sample, np.zeros((20_000, 1)), Run(), 0.95)
+    scores = fresh_scores(fresh_nuisances(sample, Run()), np.zeros((20_000, 1)), 0.95)
     average = scores.sampling.mean(scores.effects[:, 0])
     assert len(scores.rows) == 20_000 and covers(average, 1) and average["std_error"] < 0.04
