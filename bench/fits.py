@@ -1,6 +1,6 @@
 """The causal forest and `auto` over HTTP, beside grf: speed, error, memory and scaling.
 
-python -m bench.fits [--fresh] [--only grf|scale|huge]
+python -m bench.fits [--fresh] [--only grf|scale|threads|huge]
 
 The data are Nie and Wager's design B with 20 features. Both sides get two threads.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from bench import designs, peers
 from bench.service import Service
 from bench.tables import print_table, verdict
+from engine.estimators.registry import ESTIMATORS
 
 GB = 2**30
 
@@ -72,25 +73,41 @@ def at_scale(service, cases):
 def scaling(service):
     limits = {"causal_forest": 2, "auto": 4}
     jobs = at_scale(service, [(e, n, gb) for e, gb in limits.items() for n in (10**5, 10**6)])
-    rows = []
+    growth = {e: jobs[e, 10**6]["seconds"] / jobs[e, 10**5]["seconds"] for e in limits}
+    rows = [[f"`{name}`", verdict(factor, "≤", 12, "×")] for name, factor in growth.items()]
+    print_table(["Defaults", "Time of ten times the rows (12×)"], rows)
+
+
+def threads(service):
+    """The best of two fits on each side, taken in turns."""
+    draw, rows = draw_of(10**5), []
     with Service(threads=1) as single:
-        for name in limits:
-            base = jobs[name, 10**5]["seconds"]
-            growth = jobs[name, 10**6]["seconds"] / base
-            gain = timed(single, draw_of(10**5), name)["seconds"] / base
-            rows.append([f"`{name}`", verdict(growth, "≤", 12, "×"), verdict(gain, "≥", 1.7, "×")])
-    print_table(["Scaling", "Ten times the rows (12×)", "Two threads over one (1.7×)"], rows)
+        datasets = {each: each.upload(draw.frame()) for each in (single, service)}
+        for name in (name for name in ESTIMATORS if name != "stratified"):
+            spec = draw.spec(estimator=name)
+            runs = [
+                [s.fit(dataset=d, **spec)["seconds"] for s, d in datasets.items()] for _ in range(2)
+            ]
+            one, two = np.min(runs, axis=0)
+            rows.append(
+                [f"`{name}`", f"{one:.1f} s", f"{two:.1f} s", verdict(one / two, "≥", 1.7, "×")]
+            )
+    print_table(["Defaults, 100,000 rows", "One thread", "Two", "Speed-up (1.7×)"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fresh", action="store_true", help="run grf again: about 7 minutes")
-    parser.add_argument("--only", choices=["grf", "scale", "huge"], help="huge is 10M rows")
+    parser.add_argument(
+        "--only", choices=["grf", "scale", "threads", "huge"], help="huge is 10M rows"
+    )
     asked = parser.parse_args()
     with Service(threads=2) as running:
         if asked.only in (None, "grf"):
             beside_grf(running, asked.fresh)
         if asked.only in (None, "scale"):
             scaling(running)
+        if asked.only in (None, "threads"):
+            threads(running)
         if asked.only == "huge":
             at_scale(running, [("causal_forest", 10**7, 16)])

@@ -4,7 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from engine.arrays import Bools, Ints
+from engine.arrays import Array, Bools, Ints
+from engine.kernel import kernel
 from engine.sample.sample import Sample
 
 
@@ -17,6 +18,7 @@ class Units:
         rarity = np.argsort(np.argsort(np.bincount(group), kind="stable")).astype(np.uint16)
         self._stratum = np.full(self.count, len(rarity), np.uint16)
         np.minimum.at(self._stratum, unit, rarity[group])
+        self._starts = np.r_[0, np.bincount(self._stratum).cumsum()]
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -26,11 +28,11 @@ class Units:
         return cls(sample.units, group)
 
     def ranks(self, random: np.random.Generator) -> Ints:
-        """Per row, its unit's place in a random order that runs stratum by stratum."""
-        shuffled = random.permutation(self.count)
-        place = np.empty(self.count, np.int64)
-        place[shuffled[np.argsort(self._stratum[shuffled], kind="stable")]] = np.arange(self.count)
-        return place[self.of_row]
+        """Per row, its unit's place in a random order that runs stratum by stratum.
+
+        A stored forest's rows are found again from these draws, so they must never change.
+        """
+        return _places(random.permutation(self.count), self._stratum, self._starts)[self.of_row]
 
     def folds(self, count: int, random: np.random.Generator) -> Ints:
         return self.ranks(random) % min(count, self.count)
@@ -38,3 +40,13 @@ class Units:
     def half(self, random: np.random.Generator) -> Bools:
         """Estimates on such halves spread as widely as the full sample's standard error."""
         return self.folds(2, random) == random.integers(2)
+
+
+@kernel
+def _places(order: Ints, stratum: Array, starts: Ints) -> Ints:
+    """Each unit's place after a stable sort of `order` by stratum."""
+    place, free = np.empty(len(order), np.int64), starts.copy()
+    for unit in order:
+        place[unit] = free[stratum[unit]]
+        free[stratum[unit]] += 1
+    return place

@@ -24,7 +24,8 @@ def stack_weights(
     """
     errors = (held_out - task.target[:, None]) * np.sqrt(task.weight / task.weight.sum())[:, None]
     batch = units.folds(_BATCHES, random)
-    parts = np.split(errors[np.argsort(batch, kind="stable")], np.bincount(batch).cumsum()[:-1])
+    order = np.argsort(batch.astype(np.uint16), kind="stable")  # short integers sort by radix
+    parts = np.split(errors.take(order, axis=0), np.bincount(batch).cumsum()[:-1])
     grams = np.array([part.T @ part for part in parts])
     losses = np.diag(grams.sum(axis=0))
     draws = random.exponential(size=(_REWEIGHTINGS, len(grams))) / (losses.min() or 1)

@@ -25,7 +25,8 @@ def learn(chosen: options.LearnerOptions, task: Task, run: Run) -> Tuned:
             tuned = boosting.tune(chosen, task, run)
         case _:
             first = partial(linear.tune, options.Lasso()) if task.binary else smooth.tune
-            base, _ = run.each(lambda: first(task, run), lambda: boosting.binned(task.inputs))
+            # Binning cannot be shared between threads, so it starts first.
+            _, base = run.each(lambda: boosting.binned(task.inputs), lambda: first(task, run))
             tuned = boosting.tune(options.Boosting(), task, run, base)
     return combine(lambda odds: Link(odds, "logistic"), tuned) if task.binary else tuned
 
