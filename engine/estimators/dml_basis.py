@@ -16,7 +16,7 @@ from engine.estimators.options import DML
 from engine.estimators.partition import enough, sides
 from engine.evaluation.projection import independent
 from engine.learners.basis import profile
-from engine.learners.task import BLOCK
+from engine.learners.gram import gram
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, MISSING, Factor, Term, Terms
 from engine.nuisance import Nuisances
 from engine.table.feature import Feature
@@ -138,9 +138,6 @@ def _shifts(nuisances: Nuisances, side: Bools, column: int) -> tuple[list[Term],
 
 def _independent(nuisances: Nuisances, terms: Terms) -> Bools:
     """Per term, whether the terms before it leave some of it unexplained."""
-    inputs = nuisances.features
-    gram = np.zeros((terms.outputs, terms.outputs))
-    for start in range(0, inputs.rows, BLOCK):
-        block = terms(inputs.take(slice(start, start + BLOCK)))
-        gram += block.T @ block
-    return np.isin(np.arange(len(gram)), independent(gram, _COLLINEAR * np.diag(gram)))
+    task = nuisances.effect_task(nuisances.sample.outcome, np.ones(nuisances.sample.rows))
+    sums = gram(task, terms, task.used, nuisances.run).sums[1:-1, 1:-1]
+    return np.isin(np.arange(len(sums)), independent(sums, _COLLINEAR * np.diag(sums)))
