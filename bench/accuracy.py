@@ -15,8 +15,8 @@ from scipy.stats import gmean
 
 from bench import designs, peers
 from bench.tables import print_table, verdict
-from engine.estimators.registry import ESTIMATORS
 from engine.fit import fit
+from engine.spec.registry import ESTIMATORS
 from engine.spec.spec import ModelSpec
 
 SEEDS = (0, 1)

@@ -12,7 +12,7 @@ import numpy as np
 from bench import designs, peers
 from bench.service import Service
 from bench.tables import print_table, verdict
-from engine.estimators.registry import ESTIMATORS
+from engine.spec.registry import ESTIMATORS
 
 GB = 2**30
 

@@ -19,7 +19,7 @@ from bench.fits import draw_of
 from bench.peer_server import ROWS
 from bench.service import Process, Service, free_port
 from bench.tables import print_table, verdict
-from engine.estimators.registry import ESTIMATORS
+from engine.spec.registry import ESTIMATORS
 
 FASTEST = ("causal_forest", "orthogonal_forest", "dml")
 JSON = {"Content-Type": "application/json"}

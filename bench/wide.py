@@ -19,7 +19,7 @@ from bench.service import Service
 from bench.serving import ARROW, JSON, median_seconds
 from bench.shapes import SHAPES, simulate
 from bench.tables import print_table
-from engine.estimators.registry import ESTIMATORS
+from engine.spec.registry import ESTIMATORS
 
 BATCHES = (1, 100, wide_peers.NEW_ROWS)
 # Past a million rows, only these are fitted.

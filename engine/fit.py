@@ -10,7 +10,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from engine.arrays import Floats
-from engine.estimators.estimate import Estimate
+from engine.estimators.steps.estimate import Estimate
 from engine.evaluation.diagnostics import diagnose
 from engine.inference.averages import average_effects
 from engine.inference.bias import allowance

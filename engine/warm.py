@@ -3,8 +3,6 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from engine.estimators.options import CausalForest, OrthogonalForest
-from engine.estimators.registry import ESTIMATORS
 from engine.fit import estimator
 from engine.learners import smooth
 from engine.learners.export import export
@@ -12,6 +10,8 @@ from engine.model import warm
 from engine.nuisance import Nuisances
 from engine.run import Run
 from engine.sample.sample import Sample
+from engine.spec.options import CausalForest, OrthogonalForest
+from engine.spec.registry import ESTIMATORS
 
 
 def warm_up() -> None:

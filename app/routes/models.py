@@ -17,8 +17,8 @@ from app.web.jobs import JobView, Start
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import binary, json_router
 from app.web.schemas import ModelRef, Name, Notice, Open, VersionView
-from engine.estimators import registry
 from engine.model.file import load
+from engine.spec import registry
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import TableSummary

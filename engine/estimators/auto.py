@@ -12,9 +12,8 @@ import numpy as np
 
 from engine.arrays import Floats, Ints
 from engine.estimators import r_learner, s_learner, t_learner
-from engine.estimators.estimate import Estimate, half_sample, variance_weighted
-from engine.estimators.options import Auto
-from engine.estimators.projection import on_features
+from engine.estimators.steps.estimate import Estimate, half_sample, variance_weighted
+from engine.estimators.steps.projection import on_features
 from engine.inference.scores import has_arm_scores
 from engine.inference.stacking import stack_weights
 from engine.learners import boosting, smooth
@@ -26,6 +25,7 @@ from engine.model.join import join
 from engine.model.predictors import Predictor, Sum, constant
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import Auto
 
 # The outcome models are refitted for each arm's replicates, which many arms cannot afford.
 _MOST_EFFECTS_FOR_OUTCOME_MODELS = 4

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array, Bins, Floats, Ints
-from engine.estimators.estimate import Estimate, variance_weighted
-from engine.estimators.options import CausalForest
+from engine.estimators.steps.estimate import Estimate, variance_weighted
 from engine.forest.bags import Bag, Grow, assemble, bag_shape, grow_bags, growth, out_of_bag
 from engine.forest.grow import grow_by_influence
 from engine.forest.moments import Moments, mean_moments, slope_moments
@@ -27,6 +26,7 @@ from engine.inference.scores import (
 from engine.learners import smooth
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import CausalForest
 
 _TREES = 250
 # A leaf's Gram matrix grows with the square of the arms, and its scores only with their number.

@@ -12,11 +12,10 @@ from scipy.special import chdtri
 
 from engine.arrays import Bools, Floats, Ints
 from engine.estimators.causal_forest import Forest
-from engine.estimators.estimate import Estimate, variance_weighted
-from engine.estimators.naming import features_of
-from engine.estimators.options import CausalTree
-from engine.estimators.partition import Report, enough, group_effects, group_errors, sides
-from engine.estimators.rules import Turn, describe_rule
+from engine.estimators.steps.estimate import Estimate, variance_weighted
+from engine.estimators.steps.naming import features_of
+from engine.estimators.steps.partition import Report, enough, group_effects, group_errors, sides
+from engine.estimators.steps.rules import Turn, describe_rule
 from engine.forest.bags import growth
 from engine.forest.exact import grow_exactly
 from engine.forest.moments import Moments
@@ -29,6 +28,7 @@ from engine.model.predictors import Predictor, TreeSum
 from engine.model.trees import Trees, pack, unpack
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import CausalTree
 
 # Neighbouring cuts of a column are so alike that its best is as lucky as the best of about 30.
 _TRIES_PER_COLUMN = 30

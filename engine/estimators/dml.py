@@ -13,10 +13,9 @@ import scipy.linalg
 
 from engine.arrays import Floats, Ints
 from engine.errors import InputError, Notice, notice
-from engine.estimators.dml_basis import Basis, choose_basis
-from engine.estimators.estimate import Estimate, variance_weighted
-from engine.estimators.options import DML
-from engine.estimators.partition import Report
+from engine.estimators.steps.dml_basis import Basis, choose_basis
+from engine.estimators.steps.estimate import Estimate, variance_weighted
+from engine.estimators.steps.partition import Report
 from engine.inference.sandwich import covariance, degrees_of_freedom
 from engine.inference.scores import effect_scores, needs_scores
 from engine.learners.task import BLOCK, predict
@@ -25,6 +24,7 @@ from engine.model.predictors import Affine
 from engine.model.terms import Terms
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import DML
 
 _SINGULAR = 1e-13
 _CLUSTERS_PER_TERM = 4

@@ -9,8 +9,7 @@ import numpy as np
 
 from engine.arrays import Array
 from engine.errors import notice
-from engine.estimators.estimate import Estimate, variance_weighted
-from engine.estimators.options import OrthogonalForest
+from engine.estimators.steps.estimate import Estimate, variance_weighted
 from engine.forest.bags import bag_shape
 from engine.model.effects import Effects
 from engine.nuisance import Nuisances
@@ -29,6 +28,7 @@ from engine.orthogonal.predict import (
 from engine.orthogonal.problem import Problem, pose, threshold_equation
 from engine.orthogonal.quantiles import Quantiles
 from engine.run import Run
+from engine.spec.options import OrthogonalForest
 
 _ANCHORS = 64  # in each half, at most
 # A request to a model that fits lassos for each row should end within about a minute.

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from engine.estimators.estimate import Estimate, final_stage, replicate, variance_weighted
-from engine.estimators.options import RLearner
+from engine.estimators.steps.estimate import Estimate, final_stage, replicate, variance_weighted
 from engine.inference.scores import Signal, has_arm_scores, residual_signal
 from engine.learners.options import Stack
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import RLearner
 
 
 def fit(nuisances: Nuisances, options: RLearner, replicates: int | None, run: Run) -> Estimate:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from engine.estimators.estimate import Estimate, replicate
-from engine.estimators.options import SLearner
-from engine.estimators.projection import on_features
+from engine.estimators.steps.estimate import Estimate, replicate
+from engine.estimators.steps.projection import on_features
 from engine.learners.task import Tuned, combine
 from engine.model.join import join
 from engine.model.predictors import Fixed, Predictor, Sum
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import SLearner
 
 
 def fit(nuisances: Nuisances, options: SLearner, replicates: int | None, run: Run) -> Estimate:

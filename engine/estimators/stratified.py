@@ -8,10 +8,9 @@ import numpy as np
 
 from engine.arrays import Bools, Floats, Ints
 from engine.errors import InputError, notice
-from engine.estimators.estimate import Estimate
-from engine.estimators.naming import features_of, shown
-from engine.estimators.options import Stratified
-from engine.estimators.partition import (
+from engine.estimators.steps.estimate import Estimate
+from engine.estimators.steps.naming import features_of, shown
+from engine.estimators.steps.partition import (
     MIN_UNITS,
     Report,
     enough,
@@ -26,6 +25,7 @@ from engine.model.cells import Cells, cell_keys
 from engine.model.effects import Replicated
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import Stratified
 
 _LISTED_CELLS = 200
 

@@ -1,14 +1,14 @@
 """The T-learner: one outcome model per arm, and τ(x) = μ_arm(x) − μ_control(x)."""
 
-from engine.estimators.estimate import Estimate, replicate
-from engine.estimators.options import TLearner
-from engine.estimators.projection import on_features
+from engine.estimators.steps.estimate import Estimate, replicate
+from engine.estimators.steps.projection import on_features
 from engine.learners.choose import learn_each
 from engine.learners.task import Tuned, combine
 from engine.model.join import join
 from engine.model.predictors import Predictor, Sum
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import TLearner
 
 
 def fit(nuisances: Nuisances, options: TLearner, replicates: int | None, run: Run) -> Estimate:

@@ -7,14 +7,14 @@ on the covariates within each arm, and the two regressions are blended by the pr
 from dataclasses import replace
 
 from engine.arrays import Floats
-from engine.estimators.estimate import Estimate, replicate, side_by_side
-from engine.estimators.options import XLearner
-from engine.estimators.projection import Stage, chain, on_features
+from engine.estimators.steps.estimate import Estimate, replicate, side_by_side
+from engine.estimators.steps.projection import Stage, chain, on_features
 from engine.estimators.t_learner import arm_models
 from engine.learners.task import Task, Tuned, combine
 from engine.model.predictors import Blend, Predictor
 from engine.nuisance import Nuisances
 from engine.run import Run
+from engine.spec.options import XLearner
 
 
 def fit(nuisances: Nuisances, options: XLearner, replicates: int | None, run: Run) -> Estimate:

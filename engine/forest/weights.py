@@ -10,7 +10,6 @@ import numpy as np
 
 from engine.arrays import Array, Bins, Bools, Floats
 from engine.errors import InputError
-from engine.estimators.options import OrthogonalForest
 from engine.forest.bags import honest_halves
 from engine.forest.predict import MomentForest
 from engine.inference.resample import Units
@@ -22,6 +21,7 @@ from engine.orthogonal import sampling
 from engine.orthogonal.predict import QueriedOrthogonalForest, StoredOrthogonalForest
 from engine.run import Run
 from engine.sample.sample import Sample
+from engine.spec.options import OrthogonalForest
 
 WEIGHING = ("causal_tree", "causal_forest", "orthogonal_forest")
 

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from engine.arrays import Array, Floats
-from engine.estimators.options import OrthogonalForest
 from engine.forest.bags import growth
 from engine.model.inputs import Inputs
 from engine.orthogonal.anchors import at_anchors, choose_bars, with_bars
@@ -16,6 +15,7 @@ from engine.orthogonal.halves import Half, errors
 from engine.orthogonal.local import LocalFits
 from engine.orthogonal.problem import Problem, mean_equation, threshold_equation
 from engine.run import Run
+from engine.spec.options import OrthogonalForest
 
 _NODE_BAR = 1.0
 # Trees split for the outermost quantiles and a middle one; the others move with them.

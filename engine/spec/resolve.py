@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from engine.errors import InputError, LimitError
-from engine.estimators.registry import check_support
 from engine.limits import Limits
 from engine.spec.arms import check_arm_sizes, invalid_propensity, match_propensity, order_arms
+from engine.spec.registry import check_support
 from engine.spec.roles import check_columns, check_roles
 from engine.spec.spec import Estimand, ModelSpec, Propensity, Treatment
 from engine.table.labels import find_label, merge_spellings

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from engine.estimators.registry import DEFAULT_ESTIMATOR, EstimatorOptions
+from engine.spec.registry import DEFAULT_ESTIMATOR, EstimatorOptions
 from engine.table.spelling import Spelling
 
 Estimand = Literal["ate", "att", "atc", "overlap", "late"]

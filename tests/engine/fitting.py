@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from engine.estimators.registry import ESTIMATORS
 from engine.fit import fit
+from engine.spec.registry import ESTIMATORS
 from engine.spec.spec import ModelSpec
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from app import examples
 from bench.service import Service
-from engine.estimators.registry import ESTIMATORS
+from engine.spec.registry import ESTIMATORS
 
 HERE = Path(__file__).parent
 DATA, ANSWERS = HERE / "data", HERE / "answers.json"

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from engine.estimators.registry import ESTIMATORS
+from engine.spec.registry import ESTIMATORS
 from tests.services import make_service
 from tests.stored.make import ANSWERS, DATA, ROWS
 

@@ -7,9 +7,8 @@ import numpy as np
 
 import engine.warm
 from store.leases import Outcome
-from worker import fit
 from worker.attempt import Attempt
-from worker.jobs import evaluate, policy, score
+from worker.jobs import evaluate, fit, policy, score
 
 KINDS: dict[str, Callable[[Attempt], Outcome]] = {
     "fit": fit.run,

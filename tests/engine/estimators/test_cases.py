@@ -11,8 +11,8 @@ import pytest
 
 from bench import cases, designs
 from engine.errors import InputError
-from engine.estimators.registry import ESTIMATORS
 from engine.model.file import save
+from engine.spec.registry import ESTIMATORS
 from tests.engine.fitting import (
     average,
     codes,

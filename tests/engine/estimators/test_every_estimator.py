@@ -8,8 +8,8 @@ import pytest
 from scipy.special import expit, ndtri
 
 from engine.errors import InputError
-from engine.estimators.registry import ESTIMATORS
 from engine.model.file import load, save
+from engine.spec.registry import ESTIMATORS
 from tests.engine.fitting import (
     average,
     codes,

@@ -17,8 +17,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from engine.errors import InputError
-from engine.estimators.registry import ESTIMATORS
 from engine.model.file import _checksum, load, save
+from engine.spec.registry import ESTIMATORS
 from tests.engine.fitting import numbers, quick_fit
 
 ROWS = np.array([[0.0, 0], [3, 2], [np.nan, np.nan]])

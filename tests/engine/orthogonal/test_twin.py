@@ -10,7 +10,6 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import Lasso
 
 from bench import poster
-from engine.estimators.options import OrthogonalForest
 from engine.fit import fit
 from engine.model.trees import unpack
 from engine.orthogonal import local
@@ -19,6 +18,7 @@ from engine.orthogonal.halves import halve
 from engine.orthogonal.problem import pose
 from engine.orthogonal.sampling import fillings, sides
 from engine.run import Run
+from engine.spec.options import OrthogonalForest
 from engine.spec.spec import ModelSpec
 
 POINTS = np.array([[0.1], [0.45], [0.8]])

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from engine.errors import InputError
-from engine.estimators.registry import ESTIMATORS
+from engine.spec.registry import ESTIMATORS
 from engine.spec.resolve import resolve
 from engine.table.summary import summarize
 from tests.engine.fitting import numbers, quick_fit, quick_spec

@@ -4,8 +4,8 @@ import math
 from typing import TYPE_CHECKING
 
 from engine.errors import InputError
-from engine.estimators import options
 from engine.learners.options import Stack
+from engine.spec import options
 from engine.table.summary import ColumnSummary, TableSummary
 from engine.table.wording import quoted
 

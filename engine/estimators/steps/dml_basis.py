@@ -10,15 +10,15 @@ import numpy as np
 
 from engine.arrays import Bools, Floats
 from engine.errors import Notice, notice
-from engine.estimators.checks import check_coefficients
-from engine.estimators.naming import features_of, written
-from engine.estimators.options import DML
-from engine.estimators.partition import enough, sides
+from engine.estimators.steps.naming import features_of, written
+from engine.estimators.steps.partition import enough, sides
 from engine.evaluation.projection import independent
 from engine.learners.basis import profile
 from engine.learners.gram import gram
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, MISSING, Factor, Term, Terms
 from engine.nuisance import Nuisances
+from engine.spec.options import DML
+from engine.spec.support import check_coefficients
 from engine.table.feature import Feature
 from engine.table.wording import listed
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.arrays import Bools
-from engine.estimators.naming import shown, written
+from engine.estimators.steps.naming import shown, written
 from engine.model.inputs import Binning
 from engine.table.feature import Feature
 

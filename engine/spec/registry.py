@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from engine.errors import InputError
-from engine.estimators import options
-from engine.estimators.checks import check_options, check_table
 from engine.learners.options import Options, typed
+from engine.spec import options
+from engine.spec.support import check_options, check_table
 from engine.table.summary import TableSummary
 
 if TYPE_CHECKING:
