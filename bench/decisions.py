@@ -31,7 +31,7 @@ from engine.evaluation.sampling import Sampling
 from engine.evaluation.unseen.scores import fresh_nuisances, fresh_scores
 from engine.fit import fit
 from engine.run import Run
-from engine.sample.observations import read_sample
+from engine.sample.observations import build_sample
 from engine.spec.spec import ModelSpec
 
 
@@ -152,7 +152,8 @@ def _false_claims(estimator, seed):
         evidence.save(fitted, frame, path := Path(folder, evidence.FILE))
         budgeted = PolicyOptions(budget={"share": 0.3})
         policy = train(budgeted, model, evidence.Evidence(path), frame, Run())[1]
-    sample = read_sample(new.frame(), model.spec, model.arms, fitted.prepared.covariate_schema)[0]
+    rows, schema = np.arange(len(new.outcome)), fitted.prepared.covariate_schema
+    sample = build_sample(new.frame(), rows, model.spec, model.arms, schema)[0]
     predicted = model.predict(sample.features).estimate
     scores = fresh_scores(fresh_nuisances(sample, Run(seed)), predicted.T, 0.95)
     judged = predicted[0, scores.rows], scores.effects[:, 0], scores.sampling

@@ -17,10 +17,11 @@ class Shape:
 
 SHAPES = {
     "tiny": Shape(500, 5),
-    "text": Shape(20_000, 2, texts=10),
-    "five_arms": Shape(20_000, 8, texts=1, arms=5),
-    "clustered_price": Shape(50_000, 8, texts=1, arms=0, clusters=300),
-    "wide": Shape(5_000, 500),
+    "text": Shape(30_000, 3, texts=12),
+    "five_arms": Shape(40_000, 12, texts=2, arms=5),
+    "clustered_price": Shape(80_000, 10, texts=2, arms=0, clusters=500),
+    "wide": Shape(4_000, 500),
+    "huge": Shape(10_000_000, 4, texts=1),
 }
 
 

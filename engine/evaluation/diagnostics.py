@@ -1,5 +1,8 @@
 """The checks that come with every model, all from its out-of-fold rows."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 
 from engine.arrays import Floats, Ints
@@ -14,6 +17,7 @@ from engine.evaluation.support import LEAST_ROWS, overlapping_rows, some_rows, s
 from engine.inference.scores import has_arm_scores
 from engine.model.model import Model
 from engine.nuisance import Nuisances
+from engine.run import Run
 from engine.sample.prepare import Prepared
 from engine.table.wording import quoted
 
@@ -45,9 +49,6 @@ def _check_effects(
     effects, row_cost = model.effects, model.row_cost
     everyone = Sampling(sample.weight, sample.clusters)
 
-    def predict(features: Floats) -> Floats:
-        return model.predict(features, intervals=False).estimate.T
-
     estimated = has_arm_scores(nuisances) and not nuisances.known_propensity
     propensity = nuisances.raw_propensity if estimated else None
     rows, narrowed = overlapping_rows(propensity, sample.arm, sample.weight)
@@ -61,28 +62,52 @@ def _check_effects(
     rows = some_rows(rows if scored else np.arange(sample.rows), most, random)
     sampling, features = everyone.take(rows), sample.features[rows]
     if quantiles:
-        predicted = np.nan_to_num(predict(features))
+        predicted = np.nan_to_num(_predict(model, features))
     else:
         predicted = _level_folds(out_of_fold[rows], nuisances.folds[rows], sampling)
 
-    shares = importance(features, predicted, predict, row_cost, random) if features.size else {}
-    schema, shown = model.schema, list(shares)[: max(1, min(_PROFILES, 24 // len(effects)))]
-    found: Json = {"rows": len(rows)}
-    found["importance"] = [{"feature": schema.names[k], "share": v} for k, v in shares.items()]
-    found["distribution"], found["profiles"] = [], []
-    for k, effect in enumerate(effects):
-        own, observed = predicted[:, k].copy(), scores[rows, k] if scored else None
-        found["distribution"].append(effect | distribution(own, sampling.share))
-        for place in shown:
-            feature = schema.features[place]
-            bins = profile(feature, features[:, place].copy(), own, observed, sampling)
-            found["profiles"].append(effect | {"feature": feature.name, "bins": bins})
-    if scored:
-        terms = linear_terms(features, schema)
-        choices = sample.feature_count
-        found |= _against_scores(effects, predicted, scores[rows], terms, sampling, choices)
-        return found, narrowed + _miscalibrated(found["calibration"])
-    return found, []
+    observed = scores[rows] if scored else None
+    described, tests = nuisances.run.each(
+        lambda: _describe(model, features, predicted, observed, sampling, nuisances.run),
+        lambda: (
+            _against_scores(model, features, predicted, scores[rows], sampling) if scored else {}
+        ),
+    )
+    notices = narrowed + _miscalibrated(tests["calibration"]) if scored else []
+    return {"rows": len(rows)} | described | tests, notices
+
+
+def _predict(model: Model, features: Floats) -> Floats:
+    return model.predict(features, intervals=False).estimate.T
+
+
+def _describe(
+    model: Model,
+    features: Floats,
+    predicted: Floats,
+    scores: Floats | None,
+    sampling: Sampling,
+    run: Run,
+) -> Json:
+    """Which features the effects depend on, their spread, and their run along the main ones."""
+    shares, schema, effects = {}, model.schema, model.effects
+    if features.size:
+        predict, random = partial(_predict, model), run.random("importance")
+        shares = importance(features, predicted, predict, model.row_cost, random)
+    shown = list(shares)[: max(1, min(_PROFILES, 24 // len(effects)))]
+    columns = predicted.T.copy()
+
+    def along(effect: int, place: int) -> Json:
+        feature, observed = schema.features[place], None if scores is None else scores[:, effect]
+        bins = profile(feature, features[:, place].copy(), columns[effect], observed, sampling)
+        return effects[effect] | {"feature": feature.name, "bins": bins}
+
+    spreads = zip(effects, columns, strict=True)
+    return {
+        "importance": [{"feature": schema.names[k], "share": v} for k, v in shares.items()],
+        "distribution": [effect | distribution(own, sampling.share) for effect, own in spreads],
+        "profiles": run.map(lambda pair: along(*pair), product(range(len(effects)), shown)),
+    }
 
 
 def _level_folds(predicted: Floats, folds: Ints, sampling: Sampling) -> Floats:
@@ -101,21 +126,18 @@ def _level_folds(predicted: Floats, folds: Ints, sampling: Sampling) -> Floats:
 
 
 def _against_scores(
-    effects: list[Json],
-    predicted: Floats,
-    scores: Floats,
-    terms: tuple[list[Json], Floats],
-    sampling: Sampling,
-    choices: int,
+    model: Model, features: Floats, predicted: Floats, scores: Floats, sampling: Sampling
 ) -> Json:
-    names, columns = terms
+    names, columns = linear_terms(features, model.schema)
     projection = None
     if len(names) <= min(_MOST_TERMS, sampling.rows // 5):
         projection = Projection.onto(columns, sampling)
     found: Json = {key: [] for key in ("calibration", "heterogeneity", "ranking", "projection")}
-    for effect, own, observed in zip(effects, predicted.T.copy(), scores.T.copy(), strict=True):
+    for effect, own, observed in zip(
+        model.effects, predicted.T.copy(), scores.T.copy(), strict=True
+    ):
         calibrated, flat = calibration(own, observed, sampling, cross_fitted=True), None
-        calibrated["slope"] = after_selection(calibrated["slope"], choices, sampling)
+        calibrated["slope"] = after_selection(calibrated["slope"], features.shape[1], sampling)
         if projection:
             intercept, *slopes = projection.coefficients(observed)
             listed = [name | slope for name, slope in zip(names, slopes, strict=True)]

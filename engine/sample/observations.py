@@ -16,21 +16,6 @@ from engine.table.schema import FeatureSchema
 from engine.table.wording import counted, listed, quoted, unknown_column
 
 
-def read_sample(
-    frame: pl.DataFrame, spec: ModelSpec, arms: tuple[str, ...], covariates: FeatureSchema
-) -> tuple[Sample, Ints, list[Notice]]:
-    """Another table under a fitted model's arms and schema: its sample, the rows used, warnings.
-
-    The spec's propensity, weight and clusters are read from this table, so replace those that
-    do not describe it. `covariates` starts with the features.
-    """
-    rows, dropped = usable_rows(frame, spec)
-    if not len(rows):
-        raise InputError("too_few_rows", "The dataset has no row that can be used.")
-    sample, notices = build_sample(frame, rows, spec, arms, covariates)
-    return sample, rows, dropped + notices
-
-
 def usable_rows(frame: pl.DataFrame, spec: ModelSpec) -> tuple[Ints, list[Notice]]:
     """The rows with every required value and a positive weight."""
     keep = np.ones(frame.height, bool)
@@ -72,7 +57,11 @@ def build_sample(
     arms: tuple[str, ...],
     covariates: FeatureSchema,
 ) -> tuple[Sample, list[Notice]]:
-    """The sample of some usable rows, given in rising order."""
+    """The sample of some usable rows, given in rising order. `covariates` starts with the features.
+
+    The spec's propensity, weight and clusters are read from this table, so replace those that do
+    not describe it.
+    """
     matrix, notices = covariates.encode_frame(frame, rows)
     frame = take(frame[spec.required_columns()], rows)
     weight = np.ones(len(rows))

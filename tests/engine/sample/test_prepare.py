@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from engine.errors import InputError
-from engine.sample.observations import read_sample
+from engine.sample.observations import build_sample, usable_rows
 from engine.sample.prepare import prepare
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
@@ -157,8 +157,13 @@ def test_another_table_is_read_under_the_models_arms_and_schema():
     model = prepare(FRAME, spec)
     other = pl.DataFrame({"x": ["0.5", "7"], "arm": ["AD", "none"], "y": [1, 2], "q": [0.1, 0.2]})
     logged = spec.model_copy(update={"propensity": {"AD": "q", "coupon": 0.5}})
-    sample, rows, warnings = read_sample(other, logged, model.arms, model.covariate_schema)
-    assert (sample.arm.tolist(), rows.tolist()) == ([1, 0], [0, 1])
+
+    def read(table):
+        rows, _ = usable_rows(table, logged)
+        return build_sample(table, rows, logged, model.arms, model.covariate_schema)
+
+    sample, warnings = read(other)
+    assert sample.arm.tolist() == [1, 0]
     assert_allclose(sample.propensity, [[0.4, 0.1, 0.5], [0.3, 0.2, 0.5]])
     assert [warning["code"] for warning in warnings] == ["out_of_range"]
     for table, said in (
@@ -167,4 +172,4 @@ def test_another_table_is_read_under_the_models_arms_and_schema():
         (other.with_columns(y=pl.Series(["1", "NA"])), "'y' is missing"),
     ):
         with pytest.raises(InputError, match=said):
-            read_sample(table, logged, model.arms, model.covariate_schema)
+            read(table)
