@@ -89,8 +89,8 @@ def speed(service: Service, path: Path, rows: int) -> Iterator[Row]:
     ]
     for name, frame, decimals, dialect in files:
         frame.write_csv(path, float_precision=decimals, **dialect)
-        bare = best(partial(pl.read_csv, path, **dialect), 3)
-        ours = min(upload_seconds(service, path) for _ in range(2))
+        bare = best(partial(pl.read_csv, path, **dialect), 5)
+        ours = min(upload_seconds(service, path) for _ in range(5))
         yield (
             f"{rows:,} × {COLUMNS} CSV, {name} ({path.stat().st_size / 1e6:.0f} MB)",
             f"{ours:.2f} s, {ours / bare:.1f}× polars' {bare:.2f} s",
