@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from app.pages import plots
 from engine.evaluation.sampling import Json
 from engine.model.model import Model
 
-# Nobody reads more plots than these. The tables list every effect.
+# Drawing is slow, and nobody reads more. The tables list every effect.
 MOST_EFFECTS = 6
 MOST_PLOTS = 24
 
@@ -30,6 +29,8 @@ def effect_title(model: Model, effect: Json) -> str:
 
 def draw(model: Model) -> list[tuple[str, list[Plot]]]:
     """Per effect: its title and its plots."""
+    from app.pages import plots
+
     found, sections = model.diagnostics, []
     features = {feature.name: feature for feature in model.schema.features}
     effects = model.effects[:MOST_EFFECTS]
@@ -49,23 +50,27 @@ def draw(model: Model) -> list[tuple[str, list[Plot]]]:
             if not own["calibration"]:
                 bins = _modelled(model, effect, name, bins)
                 caption = "The model and its 95% band, with the other features at typical values."
-            image = plots.profile(bins, features[name])
+            image = plots.svg(plots.profile, bins, features[name])
             drawn.append(Plot(f"Effect by {name}", caption, image))
         for entry in own["distribution"] if features else []:
             caption = "Some of this spread is noise: the calibration plot shows how much."
-            image = plots.distribution(entry)
+            image = plots.svg(plots.distribution, entry)
             drawn.append(Plot("Spread of the effects", caption * bool(own["calibration"]), image))
         for entry in own["ranking"] if features else []:
-            caption = "Targeting works where the band lies above the dashed line of chance."
-            drawn.append(Plot("Gain from targeting (Qini)", caption, plots.qini(entry["curves"])))
+            caption = "Targeting works where the band lies above the dashed line."
+            drawn.append(
+                Plot("Gain from targeting (Qini)", caption, plots.svg(plots.qini, entry["curves"]))
+            )
         for entry in own["calibration"]:
             caption = "Predictions are the right size where the dots follow the orange line."
-            drawn.append(Plot("Calibration", caption, plots.calibration(entry["quantiles"])))
+            drawn.append(
+                Plot("Calibration", caption, plots.svg(plots.calibration, entry["quantiles"]))
+            )
         overlap = found.get("overlap", {})
         if "arms" in overlap and effect.get("quantile") == effects[0].get("quantile"):
             place = 1 if model.spec.instrument else model.arms.index(effect["treatment"])
             caption = "Effects can be measured only where the two colours overlap."
-            image = plots.overlap(overlap["arms"][place], overlap["histogram_edges"])
+            image = plots.svg(plots.overlap, overlap["arms"][place], overlap["histogram_edges"])
             drawn.append(Plot("Overlap", caption, image))
         sections.append((effect_title(model, effect), drawn))
     return sections

@@ -1,9 +1,11 @@
 """The routes that give pages for people."""
 
+from cachetools import LRUCache
 from fastapi.responses import HTMLResponse
+from starlette.concurrency import run_in_threadpool
 
 from app.pages.render import page
-from app.pages.report import draw
+from app.pages.report import Plot, draw
 from app.pages.verdict import verdict
 from app.served import MODELS
 from app.service import Shared
@@ -16,6 +18,8 @@ router = json_router()
 
 LISTED = 25
 POLICIES_IN_REPORT = 5
+# A version never changes, so its plots are kept, by its folder.
+_DRAWN: LRUCache[str, list[tuple[str, list[Plot]]]] = LRUCache(16)
 
 
 @router.get("/", include_in_schema=False)
@@ -39,22 +43,22 @@ async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
     """One self-contained page: a verdict in plain words, plots, assumptions and warnings."""
     loaded = await service.loaded(MODELS, ref)
     version, model = loaded.version, loaded.value
-
-    def report() -> HTMLResponse:
-        # The newest version of each policy that this model drives.
-        latest = {policy.name: policy for policy in service.store.policies.pinning(version.ref)}
-        return page(
+    driven = await run_in_threadpool(service.store.policies.pinning, version.ref)
+    # The newest version of each policy that this model drives.
+    latest = {policy.name: policy for policy in driven}
+    try:
+        if (sections := _DRAWN.get(version.folder)) is None:
+            with service.batches:
+                sections = _DRAWN[version.folder] = await service.compute(draw, model)
+        return await run_in_threadpool(
+            page,
             "report.html",
             version=version,
             model=model,
             verdict=verdict(model),
-            sections=draw(model),
+            sections=sections,
             policies=list(latest.values())[-POLICIES_IN_REPORT:],
         )
-
-    try:
-        with service.batches:
-            return await service.compute(report)
     except Exception as error:
         # An imported file's diagnostics are whatever its maker wrote.
         if version.dataset is not None or isinstance(error, Unavailable):

@@ -79,7 +79,7 @@ def test_logs_are_json_and_carry_request_and_job_ids(each_service):
 
 
 def test_the_api_imports_no_fitting_library():
-    script = "import sys, app.main; print({'sklearn', 'lightgbm'} & set(sys.modules))"
+    script = "import sys, app.main; print({'sklearn', 'lightgbm', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 

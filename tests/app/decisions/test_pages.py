@@ -34,7 +34,7 @@ def test_the_home_page_leads_to_a_report_that_opens_with_a_verdict(service, page
     expect(page.locator("#verdict")).to_contain_text("“coupon” raises “y” by")
     for title in ("Effect by x1", "Spread of the effects", "Qini", "Calibration", "Overlap"):
         plot = page.locator("figure", has_text=title).locator("svg").first
-        assert plot.bounding_box()["width"] > 250 and plot.locator("text").count() > 5
+        assert plot.bounding_box()["width"] > 250 and plot.locator("path").count() > 3
     expect(page.locator("#assumptions + ul")).to_contain_text("spillover")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
