@@ -13,6 +13,11 @@ from engine.model.inputs import BINS
 from engine.model.trees import MAX_NODES, find_leaves, pack
 
 
+# Past this many rows a tree's data leave the processor's cache. A node that holds under one in
+# `_SPARSE` of them then gets a copy of its own, or each of its rows would wait for memory.
+_CACHED_ROWS, _SPARSE = 30_000, 8
+
+
 class Growth(NamedTuple):
     is_label: Bools  # per column of bins
     columns: Array  # uint32: those that may be split on
@@ -21,11 +26,21 @@ class Growth(NamedTuple):
     max_depth: int
 
 
-def grower(choose: Callable[[Any, Search, Bins, Array], int]) -> Callable[..., Any]:
+@kernel
+def _leave_in_place(rule: Any, bins: Bins, rows: Array) -> tuple[Any, Bins]:
+    return rule, bins
+
+
+def grower(
+    choose: Callable[[Any, Search, Bins, Array], int],
+    gather: Callable[[Any, Bins, Array], tuple[Any, Bins]] = _leave_in_place,
+) -> Callable[..., Any]:
     """The grower for a rule. Call it from a module-level kernel, which caches it.
 
     `choose(rule, search, bins, rows)` is a kernel that returns the column to split these rows on,
     with `search.right` set, or −1 for a leaf. `rule` is whatever data it needs.
+
+    `gather(rule, bins, rows)` may copy these rows' data together, and renumber `rows` to match.
     """
 
     @kernel
@@ -38,9 +53,17 @@ def grower(choose: Callable[[Any, Search, Bins, Array], int]) -> Callable[..., A
         sets = np.empty((room // 2 if growth.is_label.any() else 0, BINS // 8), np.uint8)
         spare = np.empty(len(rows), np.uint32)
         used, leaves, set_count = 1, 0, 0
-        pending = [(0, 0, len(rows), 0)]
+        # The copies that the present node descends from, each with its number of rows.
+        copies, copied = [(rule, bins, len(rows))], len(rows)
+        pending = [(0, 0, len(rows), 0, 1)]
         while pending:
-            node, start, stop, depth = pending.pop()
+            node, start, stop, depth, level = pending.pop()
+            while len(copies) > level:
+                copies.pop()
+                rule, bins, copied = copies[-1]
+            if copied > _CACHED_ROWS and _SPARSE * (stop - start) < copied:
+                (rule, bins), copied = gather(rule, bins, rows[start:stop]), stop - start
+                copies.append((rule, bins, copied))
             column = -1
             if stop - start >= 4 * growth.min_leaf and depth < growth.max_depth and used + 2 < room:
                 _draw_columns(search)
@@ -56,8 +79,8 @@ def grower(choose: Callable[[Any, Search, Bins, Array], int]) -> Callable[..., A
             else:
                 nodes[node] = pack(used - node, column, BINS - 1 - np.int64(search.right.sum()), 0)
             middle = start + _partition(rows[start:stop], bins, column, search.right, spare)
-            pending.append((used + 1, middle, stop, depth + 1))
-            pending.append((used, start, middle, depth + 1))
+            pending.append((used + 1, middle, stop, depth + 1, len(copies)))
+            pending.append((used, start, middle, depth + 1, len(copies)))
             used += 2
         return nodes[:used].copy(), sets[:set_count].copy()
 
@@ -180,7 +203,26 @@ def _choose_by_influence(rule: Any, search: Search, bins: Bins, rows: Array) -> 
     return chosen
 
 
-_grow_by_influence = grower(_choose_by_influence)
+@kernel
+def take_rows(table: Array, rows: Array) -> Array:
+    taken = np.empty((len(rows), table.shape[1]), table.dtype)
+    for i in range(len(rows)):
+        for column in range(table.shape[1]):
+            taken[i, column] = table[rows[i], column]
+    return taken
+
+
+@kernel
+def _gather_moments(rule: Any, bins: Bins, rows: Array) -> tuple[Any, Bins]:
+    values, layout, high, mean, work, influence = rule
+    own = take_rows(values, rows), layout, take_rows(high, rows), mean, work, influence
+    own_bins = take_rows(bins, rows)
+    for i in range(len(rows)):
+        rows[i] = i
+    return own, own_bins
+
+
+_grow_by_influence = grower(_choose_by_influence, _gather_moments)
 
 
 @kernel

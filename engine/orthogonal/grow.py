@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.arrays import Array, Bins, Floats, Ints
 from engine.forest.bags import Bag
-from engine.forest.grow import Growth, grower
+from engine.forest.grow import Growth, grower, take_rows
 from engine.forest.moments import solve, workspace
 from engine.forest.split import Search, best_split
 from engine.kernel import kernel
@@ -95,7 +95,7 @@ class Nursery:
 def _choose(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
     """Correct the parent's lassos on the node's rows, and split on the rows' influences."""
     design, all_observed, all_weight, all_linear, high, equation, learnt, penalties, levels = rule
-    observed, linear = _take(all_observed, rows), _take(all_linear, rows)
+    observed, linear = take_rows(all_observed, rows), take_rows(all_linear, rows)
     weight = np.empty(len(rows))
     for i in range(len(rows)):
         weight[i] = all_weight[rows[i]]
@@ -103,7 +103,7 @@ def _choose(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
         equation, learnt = _near_levels(equation, learnt, observed, levels)
     found = np.zeros(penalties.noise.shape)
     some = rows[:_LASSO_ROWS]
-    scratch = _take(all_linear, some)
+    scratch = take_rows(all_linear, some)
     refit(
         design,
         some,
@@ -122,15 +122,6 @@ def _choose(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
             all_linear[rows[i], target] = linear[i, target]
     values = moment_values(equation, observed, linear, weight)
     return _split(values, equation.layout, high, search, bins, rows)
-
-
-@kernel
-def _take(table: Array, rows: Array) -> Array:
-    taken = np.empty((len(rows), table.shape[1]), np.float32)
-    for i in range(len(rows)):
-        for column in range(table.shape[1]):
-            taken[i, column] = table[rows[i], column]
-    return taken
 
 
 @kernel

@@ -94,3 +94,14 @@ def test_a_constant_treatment_gives_no_split():
     moments = slope_moments(y, np.ones((len(y), 1)), weight)
     nodes, _ = grow(Binning.fit(x, labels)(x), moments, t > 0, np.arange(len(y)))
     assert len(nodes) == 1
+
+
+def test_a_tree_too_large_for_the_cache_still_splits_each_nodes_own_rows():
+    rng = np.random.default_rng(0)
+    x, t = rng.integers(8, size=(300_000, 3)).astype(float), rng.choice([-0.5, 0.5], 300_000)
+    effect = x @ [64, 8, 1]
+    inputs = Binning.fit(x, np.zeros(3, np.int64))(x)
+    moments = slope_moments(effect * t, t[:, None], np.ones(len(t)))
+    nodes, sets = grow(inputs, moments, t > 0, np.arange(len(t)))
+    leaf = Trees(nodes, np.zeros(1, np.int64), sets, len(nodes) // 2 + 1).find(inputs.bins)[0]
+    assert len(np.unique(leaf * 512 + effect)) == len(np.unique(leaf)) >= 512
