@@ -72,6 +72,8 @@ def estimator(service, shape, spec, name, new, truth):
     except RuntimeError as refusal:
         if ": 422 " in str(refusal):
             return None
+        if "too_many_terms" in str(refusal):
+            return [f"`{name}`", "**Refused:** too many terms", *[""] * 6]
         raise
     _, cold = once(lambda: service.predict(name, rows=new.head(1).to_dicts()))
     effects = service.predict(name, columns=new.to_dict(as_series=False))["effects"]

@@ -132,6 +132,8 @@ def test_a_pinned_model_stays_and_a_deleted_one_cannot_be_pinned(store):
     policies, draft = store.versions("policy"), Draft("policy", "p", {}, pins="m@1")
     store.models.add(folder_with_file(store), Draft("model", "m", {}))
     policies.add(folder_with_file(store), draft)
+    assert [each.ref for each in policies.pinning("m@1")] == ["p@1"]
+    assert not policies.pinning("m@2")
     with pytest.raises(Conflict, match="policy p@1"):
         store.models.delete("m@1")
     policies.delete("p@1")

@@ -1,13 +1,12 @@
 """Add a model to the committed data folder for each estimator that has none there.
 
 `python -m tests.stored.make`. What the folder holds already is never changed: later releases
-must go on reading it. Before the first release, `--anew` starts from an empty folder.
+must go on reading it.
 """
 
 import json
 import shutil
 import sqlite3
-import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -31,15 +30,12 @@ def small_spec(estimator):
     return examples.SPEC | {"name": estimator, "estimator": options, "features": features} | few
 
 
-def main(anew):
-    answers = {} if anew or not ANSWERS.exists() else json.loads(ANSWERS.read_text())
+def main():
+    answers = json.loads(ANSWERS.read_text())
     with tempfile.TemporaryDirectory() as folder:
         service = Service(folder=Path(folder))
-        if answers:
-            shutil.copytree(DATA, service.data_dir)
+        shutil.copytree(DATA, service.data_dir)
         with service:
-            if not answers:
-                service.upload(examples.table(400), name=examples.SPEC["dataset"])
             for name in ESTIMATORS.keys() - answers.keys():
                 job = service.fit(**small_spec(name))
                 service.call("DELETE", f"/v1/jobs/{job['id']}")
@@ -53,4 +49,4 @@ def main(anew):
 
 
 if __name__ == "__main__":
-    main(anew="--anew" in sys.argv)
+    main()

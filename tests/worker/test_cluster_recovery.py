@@ -1,7 +1,9 @@
 """No work is lost when the processes and servers of a many-host installation fail."""
 
+import json
 import sys
 import time
+import zlib
 from contextlib import contextmanager, nullcontext
 
 import psutil
@@ -57,13 +59,18 @@ def test_kill(cluster, victim, moment):
         assert_one_sound_model(cluster, job, attempt=1 if victim == "api" else 2)
 
 
-@pytest.mark.parametrize("fault", ["restarted", "emptied"])
+@pytest.mark.parametrize("fault", ["restarted", "emptied", "outdated"])
 def test_redis_loses_the_queue(cluster, fault):
     with predicting(cluster):
         jobs = [submit(cluster), submit(cluster)]
         job_process(cluster.worker)
         if fault == "emptied":
             cluster.redis.client.flushall()
+        elif fault == "outdated":
+            # As an earlier release leaves it: the entry names a function that has moved.
+            [entry] = cluster.redis.client.keys(f"rq:job:{jobs[1]['id']}-*")
+            call = json.dumps(["worker.moved.run", None, [jobs[1]["id"]], {}])
+            cluster.redis.client.hset(entry, "data", zlib.compress(call.encode()))
         else:
             cluster.redis.kill()
             health = cluster.health()
