@@ -79,20 +79,20 @@ def scaling(service):
 
 
 def threads(service):
-    """The best of two fits on each side, taken in turns."""
-    draw, rows = draw_of(10**5), []
+    """Fits on one thread and on two, in turns. Each side's best time counts."""
+    every = [name for name in ESTIMATORS if name != "stratified"]
+    rows = []
     with Service(threads=1) as single:
-        datasets = {each: each.upload(draw.frame()) for each in (single, service)}
-        for name in (name for name in ESTIMATORS if name != "stratified"):
-            spec = draw.spec(estimator=name)
-            runs = [
-                [s.fit(dataset=d, **spec)["seconds"] for s, d in datasets.items()] for _ in range(2)
-            ]
-            one, two = np.min(runs, axis=0)
-            rows.append(
-                [f"`{name}`", f"{one:.1f} s", f"{two:.1f} s", verdict(one / two, "≥", 1.7, "×")]
-            )
-    print_table(["Defaults, 100,000 rows", "One thread", "Two", "Speed-up (1.7×)"], rows)
+        for size, names, turns in ((10**5, every, 3), (10**6, ["auto", "causal_forest"], 1)):
+            draw = draw_of(size)
+            sides = [(each, each.upload(draw.frame())) for each in (single, service)]
+            for name in names:
+                spec = draw.spec(estimator=name)
+                times = [side.fit(dataset=data, **spec)["seconds"] for side, data in sides * turns]
+                one, two = min(times[::2]), min(times[1::2])
+                gain = verdict(one / two, "≥", 1.7, "×")
+                rows.append([f"`{name}`", f"{size:,}", f"{one:.1f} s", f"{two:.1f} s", gain])
+    print_table(["Defaults", "Rows", "One thread", "Two", "Speed-up (1.7×)"], rows)
 
 
 if __name__ == "__main__":

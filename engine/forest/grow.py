@@ -12,7 +12,6 @@ from engine.kernel import inlined, kernel
 from engine.model.inputs import BINS
 from engine.model.trees import MAX_NODES, find_leaves, pack
 
-
 # Past this many rows a tree's data leave the processor's cache. A node that holds under one in
 # `_SPARSE` of them then gets a copy of its own, or each of its rows would wait for memory.
 _CACHED_ROWS, _SPARSE = 30_000, 8
