@@ -32,7 +32,7 @@ class Half:
     start: Array  # (all rows, targets): the linear predictors
     # (targets, columns): a gradient's standard error × √rows.
     noise: Floats
-    kept: Bools  # per column: chosen for some target, or kept by the `Problem`
+    kept: Bools  # per column: chosen for some target, or made from a feature
 
 
 def strict_bar(columns: int) -> float:
@@ -53,7 +53,7 @@ def _half(problem: Problem, side: Side, others: Array, run: Run) -> Half:
     rows, learnt = side.rows, problem.learnt
     start = np.empty(problem.observed.shape, np.float32)
     noise = np.ones((len(problem.logistic), problem.design.shape[1]))
-    kept = problem.kept.copy()
+    kept = problem.of_features.copy()
     for target, odds in problem.known.items():
         start[:, target] = odds
     fits = run.map(lambda target: _Fit(problem, target, rows).tune(others), learnt)

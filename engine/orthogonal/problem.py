@@ -21,9 +21,6 @@ if TYPE_CHECKING:
     from engine.nuisance import Nuisances
 
 _KNOTS = 3
-# A local fit has too few rows for more of the features' columns than this. They must then earn
-# their place as the confounders' do.
-_MOST_KEPT = 100
 # Each arm brings a lasso and a leaf's column for every threshold.
 MAX_QUANTILE_ARMS = 10
 _ROWS_IN_TAIL = 5
@@ -33,7 +30,7 @@ _ROWS_IN_TAIL = 5
 class Problem:
     sample: Sample
     design: Array  # (rows, columns), float32; the first column is ones
-    kept: Bools  # per column: it is in every lasso. These are the ones, and the features' columns
+    of_features: Bools  # per column: the ones, and those made from features
     kind: int  # of the mean effects' equation, which also lists the targets
     observed: Array  # (rows, targets), float32
     logistic: Bools
@@ -107,8 +104,7 @@ def _design(inputs: Inputs, sample: Sample) -> tuple[Array, Bools]:
     design -= mean.astype(np.float32)
     design /= np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
     design[:, 0] = 1
-    of_features = (terms.column < sample.feature_count).all(axis=1)
-    return design, np.r_[True, of_features & (of_features.sum() <= _MOST_KEPT)]
+    return design, np.r_[True, (terms.column < sample.feature_count).all(axis=1)]
 
 
 def _grid(sample: Sample, quantiles: list[float]) -> Floats:
