@@ -91,6 +91,9 @@ class Supervisor:
                 with Child("fork", self._work, job, scratch) as child:
                     log.info("Started a %s job in process %d", job.kind, child.pid)
                     record = self._watch(job, child)
+                    # A heartbeat may find the job published before its process says so.
+                    if not record:
+                        self._launcher.announce(job.id)
         except Exceeded as exceeded:
             record = self._failure(job, self._past(exceeded.limit))
         except OSError as error:
@@ -113,7 +116,6 @@ class Supervisor:
                 case ("failed", reason):
                     return self._failure(job, reason)
                 case ("done",):
-                    self._launcher.announce(job.id)
                     log.info("The attempt has finished")
                     return None
             if self.stopping and time.monotonic() >= self._stop_at:
