@@ -1,4 +1,4 @@
-"""Every estimator and every route over HTTP beside EconML, on shapes that nothing was tuned to.
+"""Every estimator and every route over HTTP beside EconML, on tables of unusual shapes.
 
 python -m bench.wide [SHAPE ...]
 
