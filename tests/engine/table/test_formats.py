@@ -339,6 +339,9 @@ def test_real_data_sets_read_as_a_strict_reader_reads_them(read):
         frame, summary = read(path.read_bytes(), header=None if header else False)
         expected = pl.read_csv(path, has_header=header, null_values="NA", infer_schema_length=None)
         assert summary.warnings == []
+        for column in expected.select(pl.selectors.string()):
+            if set(column) == {"Yes", "No"}:
+                expected = expected.with_columns(column == "Yes")
         if not header:
             expected.columns = frame.columns
         assert_frame_equal(frame, expected, check_exact=True)
