@@ -1,52 +1,80 @@
-"""Add a model to the committed data folder for each estimator that has none there.
+"""Write a data folder with a released commit, and record what that release answers from it.
 
-`python -m tests.stored.make`. What the folder holds already is never changed: later releases
-must go on reading it.
+`python -m tests.stored.make NAME CATE`, where CATE is the `cate` command of the release. A folder
+is written once: later releases must go on reading it.
 """
 
 import json
 import shutil
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+
+import polars as pl
 
 from app import examples
 from bench.service import Service
 from engine.spec.registry import ESTIMATORS
 
 HERE = Path(__file__).parent
-DATA, ANSWERS = HERE / "data", HERE / "answers.json"
+DATA, ANSWERS, RELEASES = HERE / "data", HERE / "answers.json", HERE / "releases"
 ROWS = [*examples.ROWS, {"age": None, "visits": 30, "region": "east"}]
+FOREST = {"type": "causal_forest", "trees": 8}
+PRICES = {"unit_cost": 3, "current_price": 5, "baseline_quantity": 9, "bounds": {"max_change": 0.5}}
 
 
-def small_spec(estimator):
-    options, features = {"type": estimator}, examples.SPEC["features"]
-    if "trees" in ESTIMATORS[estimator].options.model_fields:
-        options["trees"] = 8
-    if estimator == "stratified":
-        features = ["region"]
-    few = {"bootstrap": {"replicates": 2}} if estimator.endswith("_learner") else {}
-    return examples.SPEC | {"name": estimator, "estimator": options, "features": features} | few
+def specs():
+    few = {"bootstrap": {"replicates": 2}}
+    for name, entry in ESTIMATORS.items():
+        options = {"type": name} | ({"trees": 8} if "trees" in entry.options.model_fields else {})
+        cells = {"features": ["region"]} if name == "stratified" else {}
+        yield examples.SPEC | {"name": name, "estimator": options} | cells | few
+    base = examples.SPEC | {"estimator": FOREST, "propensity": None}
+    arms = {"treatment": {"column": "region", "control": "north"}, "features": ["age"]}
+    yield base | arms | few | {"name": "arms", "estimator": "t_learner"}
+    yield base | {"name": "repeated_ids", "id_column": "household"}
+    yield base | {"name": "labels", "cluster": "household", "confounders": ["household"]}
+    yield base | {"name": "instrument", "treatment": "used", "instrument": "coupon"}
+    yield examples.DEMAND_SPEC | {"estimator": FOREST}
 
 
-def main():
-    answers = json.loads(ANSWERS.read_text())
+def questions(spec):
+    """Paths and bodies."""
+    model = f"/v1/models/{spec['name']}"
+    yield f"{model}/predict", {"rows": ROWS}
+    yield f"{model}/groups", {"by": ["age"]}
+    if "tree" in str(spec["estimator"]):
+        yield f"{model}/weights", {"rows": ROWS[:1], "limit": 5}
+    if spec["name"] == "demand":
+        yield f"{model}/prices", {"rows": ROWS} | PRICES
+    if spec["name"] == "auto":
+        for form in ("threshold", "tree"):
+            yield f"/v1/policies/{form}/decide", {"rows": ROWS}
+
+
+def main(name, cate):
+    used = pl.col("coupon") * (pl.col("customer") % 5 > 0)
+    table = examples.table(400).with_columns(household=pl.col("customer") // 4, used=used)
     with tempfile.TemporaryDirectory() as folder:
-        service = Service(folder=Path(folder))
-        shutil.copytree(DATA, service.data_dir)
-        with service:
-            for name in ESTIMATORS.keys() - answers.keys():
-                job = service.fit(**small_spec(name))
-                service.call("DELETE", f"/v1/jobs/{job['id']}")
-                service.call("PUT", f"/v1/models/{name}/aliases/kept", {"version": 1})
-                answers[name] = service.predict(name, rows=ROWS)
+        with Service(folder=Path(folder), command=(cate,)) as service:
+            service.upload(table, name=examples.SPEC["dataset"])
+            for spec in specs():
+                service.fit(**spec)
+            for form in ("threshold", "tree"):
+                policy = {"name": form, "model": "auto", "form": form, "costs": {"1": 6}}
+                service.run("/v1/policies", policy)
+            asked = [question for spec in specs() for question in questions(spec)]
+            answers = [[path, body, service.call("POST", path, body)] for path, body in asked]
         with closing(sqlite3.connect(service.data_dir / "cate.db")) as database:
             database.executescript("PRAGMA journal_mode=DELETE; VACUUM")
-        shutil.rmtree(DATA, ignore_errors=True)
-        shutil.copytree(service.data_dir, DATA, ignore=shutil.ignore_patterns("scratch", "*.lock"))
-    ANSWERS.write_text(json.dumps(answers, indent=1, sort_keys=True) + "\n")
+        shutil.copytree(service.data_dir, Path(folder, "kept"), ignore=_passing)
+        Path(folder, "kept/answers.json").write_text(json.dumps(answers))
+        shutil.make_archive(str(RELEASES / name), "xztar", Path(folder, "kept"))
 
+
+_passing = shutil.ignore_patterns("scratch", "*.lock")
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -29,7 +29,6 @@ def stored(tmp_path_factory):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_a_stored_model_answers_as_it_did(stored, estimator):
     answers = json.loads(ANSWERS.read_text())
-    assert estimator in answers, "Run `python -m tests.stored.make`."
     reply = stored.predict(f"{estimator}@kept", rows=ROWS)
     for now, then in zip(reply["effects"], answers[estimator]["effects"], strict=True):
         assert now["treatment"] == then["treatment"]
