@@ -19,14 +19,14 @@ from app import metrics
 from app.body import parse_json, read_body
 from app.service import service_of
 from app.tables import TABLE_TYPES, read_table
+from app.unpacking import check_rows, is_table
 from app.web.routing import binary, schema_of
 from app.web.schemas import Strict, example
-from engine.arrays import Floats
-from engine.errors import InputError, Notice
+from engine.core.arrays import Floats
+from engine.core.errors import InputError, Notice
 from engine.model.model import Model
 from store.errors import TooLarge
 from store.settings import Settings
-from worker.unpacking import check_rows, is_table
 
 Options = TypeVar("Options", bound=BaseModel)
 # Rows, columns or a table, as the caller sent them.

@@ -9,10 +9,10 @@ import orjson
 from fastapi import Request, Response
 from pydantic import ByteSize
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from store.errors import TooLarge
+from store.problems import Failure, problem
 from store.settings import Settings
-from worker.problems import Failure, problem
 
 NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")

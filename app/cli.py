@@ -21,9 +21,9 @@ def main() -> None:
 
     from pydantic import ValidationError
 
+    from store import logs
     from store.errors import SetupError, Unavailable
     from store.settings import Settings
-    from worker import logs
 
     try:
         settings = Settings()

@@ -21,6 +21,7 @@ from starlette.exceptions import HTTPException
 
 import engine.decisions.prices.search
 import engine.model.warm
+from app import reading
 from app.routes import (
     datasets,
     decide,
@@ -38,9 +39,9 @@ from app.serve import PARENT_VARIABLE
 from app.service import Service
 from app.web import errors, openapi
 from app.web.gate import Gate
+from store import logs
 from store.settings import Settings
 from store.store import Store
-from worker import logs, reading
 from worker.queues.launchers import launcher_for
 from worker.queues.sweep import Sweep
 

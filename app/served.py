@@ -6,9 +6,9 @@ from app.cache import Kind
 from engine.decisions.policy import Policy
 from engine.model.file import load
 from engine.model.model import Model
+from store.contents import policy_of
 from store.store import Store
 from store.versions import MODEL, MODEL_FILE, POLICY, Version
-from worker.stored import policy_of
 
 
 def warmed(model: Model) -> Model:

@@ -7,9 +7,9 @@ import polars as pl
 import pyarrow as pa
 from fastapi import Response
 
+from app.reading import capped
+from app.unpacking import is_packed, read_arrow, unpack
 from store.settings import Settings
-from worker.reading import capped
-from worker.unpacking import is_packed, read_arrow, unpack
 
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
 TABLE_TYPES = (ARROW_STREAM, "application/vnd.apache.arrow.file", "application/vnd.apache.parquet")

@@ -12,10 +12,10 @@ from pydantic_core import from_json
 
 from app.batch import Data
 from app.body import check_depth, json_reply
-from engine.arrays import Array, Floats
-from engine.errors import InputError
+from app.unpacking import check_rows
+from engine.core.arrays import Array, Floats
+from engine.core.errors import InputError
 from store.settings import Settings
-from worker.unpacking import check_rows
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 DTYPES = {

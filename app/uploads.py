@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from app.body import chunks
 from app.service import service_of
 from app.web.routing import binary
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 WRITE_BYTES = 2**21
 

@@ -13,11 +13,11 @@ import polars as pl
 from scipy.special import expit
 
 from bench.tables import print_table
+from engine.core.run import Run
+from engine.designs.fitter import Fitter
+from engine.designs.sample.prepare import prepare
+from engine.designs.slopes import Slopes
 from engine.estimators import dml
-from engine.learners.choose import learn
-from engine.nuisance import Nuisances
-from engine.run import Run
-from engine.sample.prepare import prepare
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
@@ -45,16 +45,16 @@ def draw(seed):
     return pl.DataFrame(c.T, schema=NAMES).with_columns(t=t, y=y)
 
 
-class InSample(Nuisances):
-    def regress(self, learner, task):
-        return learn(learner, task, self.run).fit()(task.inputs)[:, 0]
+class InSample(Fitter):
+    def out_of_fold(self, model, inputs=None):
+        return model.fit()(inputs or self.covariates)
 
 
 def coefficient(kind, frame, seed):
     spec, run = resolve(SPEC, summarize(frame)), Run(seed)
     prepared, options = prepare(frame, spec), spec.estimator
-    nuisances = kind(prepared.sample, run, options.learners, schema=prepared.covariate_schema)
-    (entry,) = dml.fit(nuisances, options, None, run).details["coefficients"]
+    design = Slopes.fit(kind.of(prepared.sample, run, options.learners), run)
+    (entry,) = dml.fit(design, options, None, run).details["coefficients"]
     return entry["estimate"], entry["std_error"], entry["lower"] <= EFFECT <= entry["upper"]
 
 
@@ -65,7 +65,7 @@ def main():
     rows = []
     for name, kind, target in [
         ("In sample", InSample, "biased"),
-        ("Cross-fitted", Nuisances, "near 0.95"),
+        ("Cross-fitted", Fitter, "near 0.95"),
     ]:
         found = [coefficient(kind, draw(seed), seed) for seed in seeds]
         estimates, errors, covered = np.transpose(found)

@@ -21,17 +21,17 @@ from scipy.optimize import brentq
 from bench import designs
 from bench.service import Service
 from bench.tables import print_table, verdict
+from engine.core.run import Run
+from engine.core.sampling import Sampling
 from engine.decisions.request import PolicyOptions
 from engine.decisions.training import train
-from engine.evaluation import evidence
-from engine.evaluation.calibration import calibration
-from engine.evaluation.projection import Projection
-from engine.evaluation.ranking import Ranking
-from engine.evaluation.sampling import Sampling
-from engine.evaluation.unseen.scores import fresh_nuisances, fresh_scores
+from engine.decisions.unseen.scores import fresh_design, fresh_scores
+from engine.designs.sample.observations import build_sample
+from engine.evidence import file as evidence
+from engine.evidence.calibration import calibration
+from engine.evidence.projection import Projection
+from engine.evidence.ranking import Ranking
 from engine.fit import fit
-from engine.run import Run
-from engine.sample.observations import build_sample
 from engine.spec.spec import ModelSpec
 
 
@@ -149,13 +149,13 @@ def _false_claims(estimator, seed):
     fitted = fit(frame := draw.frame(), ModelSpec(**spec))
     model, test = fitted.model, fitted.model.diagnostics["heterogeneity"][0]
     with tempfile.TemporaryDirectory() as folder:
-        evidence.save(fitted, frame, path := Path(folder, evidence.FILE))
+        fitted.save_evidence(frame, path := Path(folder, evidence.FILE))
         budgeted = PolicyOptions(budget={"share": 0.3})
         policy = train(budgeted, model, evidence.Evidence(path), frame, Run())[1]
     rows, schema = np.arange(len(new.outcome)), fitted.prepared.covariate_schema
     sample = build_sample(new.frame(), rows, model.spec, model.arms, schema)[0]
     predicted = model.predict(sample.features).estimate
-    scores = fresh_scores(fresh_nuisances(sample, Run(seed)), predicted.T, 0.95)
+    scores = fresh_scores(fresh_design(sample, Run(seed)), predicted.T, 0.95)
     judged = predicted[0, scores.rows], scores.effects[:, 0], scores.sampling
     p_values = {
         "Heterogeneity": test["p_value"],

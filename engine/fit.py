@@ -4,23 +4,25 @@ import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from engine.arrays import Floats
+from engine.core.arrays import Floats
+from engine.core.run import Progress, Run
+from engine.designs.choose import cross_fit
+from engine.designs.design import Design
+from engine.designs.fitter import Fitter
+from engine.designs.sample.prepare import Prepared, prepare
+from engine.estimators.steps.bias import allowance
 from engine.estimators.steps.estimate import Estimate
-from engine.evaluation.diagnostics import diagnose
-from engine.inference.averages import average_effects
-from engine.inference.bias import allowance
-from engine.inference.sandwich import degrees_of_freedom
-from engine.inference.scores import effect_scores, residual_signal
+from engine.evidence import file
+from engine.evidence.averages import average_effects
+from engine.evidence.diagnostics import diagnose
 from engine.model.effects import Allowance
 from engine.model.model import Model
-from engine.nuisance import Nuisances
-from engine.run import Progress, Run
-from engine.sample.prepare import Prepared, prepare
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
@@ -32,9 +34,13 @@ class Fit:
 
     model: Model
     prepared: Prepared
-    nuisances: Nuisances
-    scores: Floats
+    design: Design
     out_of_fold: Floats
+
+    def save_evidence(self, frame: pl.DataFrame, path: Path) -> None:
+        name, (_, scores) = self.model.spec.id_column, next(self.design.estimands(self.out_of_fold))
+        ids = None if name is None else frame[name]
+        file.save(self.prepared, scores, self.design.fitter.folds, self.out_of_fold, ids, path)
 
 
 def fit(
@@ -49,40 +55,40 @@ def fit(
         return _fit(prepared, spec, run)
 
 
-def estimator(name: str) -> Callable[[Nuisances, Any, int | None, Run], Estimate]:
+def estimator(name: str) -> Callable[[Design, Any, int | None, Run], Estimate]:
     return importlib.import_module(f"engine.estimators.{name}").fit
 
 
 def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
     sample, options, replicates = prepared.sample, spec.estimator, spec.bootstrap.replicates
-    nuisances = Nuisances(sample, run, options.learners, options.folds, prepared.covariate_schema)
-    nuisances.learn_side_by_side(run.stage("learning the treatment and outcome", 0.05, 0.3))
-    estimate = estimator(options.type)(
-        nuisances, options, replicates, run.stage("learning the effects", 0.3, 0.9)
-    )
+    columns = prepared.covariate_schema.features
+    fitter = Fitter.of(sample, run, options.learners, options.folds, columns)
+    design = cross_fit(fitter, run.stage("learning the treatment and outcome", 0.05, 0.3))
+    learning = run.stage("learning the effects", 0.3, 0.9)
+    estimate = estimator(options.type)(design, options, replicates, learning)
     run.stage("measuring bias and checking", 0.9, 1)
-    scores = effect_scores(nuisances, estimate.out_of_fold)
-    model = _model(prepared, spec, nuisances, estimate)
-    room, checked = nuisances.run.each(
-        lambda: _allowance(nuisances, estimate) if model.interval_method else None,
-        lambda: _checked(model, prepared, nuisances, estimate, scores),
+    design = estimate.design or design
+    model = _model(prepared, spec, design, estimate)
+    room, checked = fitter.run.each(
+        lambda: _allowance(design, estimate) if model.interval_method else None,
+        lambda: _checked(model, design, estimate),
     )
     if room:
         method = f"{model.interval_method}+bias_allowance"
         checked = replace(checked, allowance=room, interval_method=method)
-    return Fit(checked, prepared, nuisances, scores, estimate.out_of_fold)
+    return Fit(checked, prepared, design, estimate.out_of_fold)
 
 
-def _model(prepared: Prepared, spec: ModelSpec, nuisances: Nuisances, estimate: Estimate) -> Model:
+def _model(prepared: Prepared, spec: ModelSpec, design: Design, estimate: Estimate) -> Model:
     sample = prepared.sample
-    freedom = min(degrees_of_freedom(sample.clusters), estimate.degrees_of_freedom)
+    freedom = min(sample.sampling.cluster_dof, estimate.degrees_of_freedom)
     return Model(
         spec=spec,
         schema=prepared.schema,
         arms=prepared.arms,
         max_rows=estimate.max_rows,
         effects=estimate.effects or [{"treatment": name} for name in sample.effect_names],
-        binning=nuisances.binning,
+        binning=design.fitter.binning,
         predictor=estimate.predictor,
         interval_method=estimate.interval_method if spec.bootstrap.replicates != 0 else None,
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
@@ -92,27 +98,22 @@ def _model(prepared: Prepared, spec: ModelSpec, nuisances: Nuisances, estimate: 
     )
 
 
-def _allowance(nuisances: Nuisances, estimate: Estimate) -> Allowance | None:
-    if not estimate.smooths or not nuisances.sample.feature_count:
+def _allowance(design: Design, estimate: Estimate) -> Allowance | None:
+    if not estimate.smooths or not design.sample.feature_count:
         return None
     held_out = estimate.out_of_fold
-    judged = estimate.judged or (held_out, residual_signal(nuisances, held_out))
-    return allowance(nuisances, *judged, nuisances.run)
+    judged = estimate.judged or (held_out, design.signal(held_out))
+    return allowance(design, *judged, design.fitter.run)
 
 
-def _checked(
-    model: Model, prepared: Prepared, nuisances: Nuisances, estimate: Estimate, scores: Floats
-) -> Model:
+def _checked(model: Model, design: Design, estimate: Estimate) -> Model:
     """With its average effects, its diagnostics and their warnings."""
-    averages, (found, notices) = nuisances.run.each(
-        lambda: average_effects(
-            estimate.averaged or nuisances, scores, model.spec.estimand or "ate", prepared.arms
-        ),
-        lambda: diagnose(nuisances, scores, estimate.out_of_fold, prepared, model),
+    averaged, sample, pilot = estimate.averaged or design, design.sample, estimate.out_of_fold
+    about = sample.sampling, sample.effect_names, model.spec.estimand or "ate"
+    averages, (findings, doubts), (found, notices) = design.fitter.run.each(
+        lambda: average_effects(averaged.estimands(pilot), *about),
+        averaged.findings,
+        lambda: diagnose(design, pilot, model),
     )
-    return replace(
-        model,
-        average_effects=averages.entries,
-        diagnostics=averages.diagnostics | found,
-        warnings=[*model.warnings, *averages.warnings, *notices],
-    )
+    warnings = [*model.warnings, *doubts, *notices]
+    return replace(model, average_effects=averages, diagnostics=findings | found, warnings=warnings)

@@ -3,13 +3,15 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from engine.core.run import Run
+from engine.designs.fitter import Fitter
+from engine.designs.sample.sample import Sample
+from engine.designs.slopes import Slopes
 from engine.fit import estimator
 from engine.learners import smooth
 from engine.learners.export import export
 from engine.model import warm
-from engine.nuisance import Nuisances
-from engine.run import Run
-from engine.sample.sample import Sample
+from engine.spec.learners import Learners, Linear
 from engine.spec.options import CausalForest, OrthogonalForest
 from engine.spec.registry import ESTIMATORS
 
@@ -31,12 +33,12 @@ def warm_up() -> None:
         weight=np.ones(64),
         clusters=np.empty((64, 0), np.int64),
     )
-    nuisances = Nuisances(sample, Run())
-    nuisances.outcome_residual, nuisances.treatment_residual = sample.outcome, sample.treatment
-    smooth.posterior(nuisances.task(sample.outcome), Run())
+    lines = Learners(outcome=Linear(), treatment=Linear())
+    design = Slopes.fit(Fitter.of(sample, Run(), lines), Run())
+    smooth.posterior(design.fitter.task(sample.outcome), Run())
     for name in ESTIMATORS:
         estimator(name)
     for forest in (CausalForest(trees=4, min_leaf=2), OrthogonalForest(trees=4, min_leaf=2)):
-        estimator(forest.type)(nuisances, forest, None, Run())
+        estimator(forest.type)(design, forest, None, Run())
     # Last, because on a first start the API is compiling these into the same cache.
     warm.warm_up()

@@ -3,7 +3,7 @@
 import errno
 import os
 
-from engine.errors import InputError, LimitError
+from engine.core.errors import InputError, LimitError
 
 
 class NotFound(InputError):

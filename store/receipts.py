@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from store.database import Database
 from store.tables import receipts
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from store import receipts
 from store.database import Database
 from store.errors import Conflict, NotFound

@@ -13,15 +13,15 @@ import polars as pl
 
 from engine.model.file import load
 from engine.model.model import Model
+from store.contents import read_columns
 from store.datasets import DATA_FILE
 from store.errors import Unavailable
 from store.jobs import Job
 from store.leases import Outcome
+from store.problems import problem_for
 from store.store import Store
 from store.versions import MODEL_FILE, Version
 from worker.child import Send
-from worker.problems import problem_for
-from worker.stored import read_columns
 
 Result = TypeVar("Result")
 RETRY_SECONDS = 0.5

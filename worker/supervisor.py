@@ -16,15 +16,15 @@ from pathlib import Path
 
 from pydantic import ByteSize
 
+from store import logs
 from store.errors import Unavailable
 from store.jobs import Job
 from store.leases import Outcome
 from store.names import new_id
+from store.problems import Problem, problem, problem_for
 from store.store import Store
-from worker import logs
 from worker.attempt import Attempt
 from worker.child import Child, Exceeded, Send
-from worker.problems import Problem, problem, problem_for
 from worker.queues.launchers import launcher_for
 from worker.queues.sweep import LOST
 

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from engine.arrays import Floats
-from engine.evaluation.bins import value_text
-from engine.evaluation.sampling import Json
+from engine.core.arrays import Floats
+from engine.core.sampling import Json
+from engine.table.conditions import written
 from engine.table.feature import Feature
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#7b8494"
@@ -79,9 +79,7 @@ def profile(axes: Axes, bins: list[Json], feature: Feature) -> None:
         _observed(axes, places, bins)
         axes.plot(places, *_columns(bins, "predicted"), "_", color=ORANGE, ms=14, label="model")
         names = [
-            entry["label"]
-            if "label" in entry
-            else value_text(feature, float(f"{entry['value']:.6g}"))
+            entry["label"] if "label" in entry else written(feature, float(f"{entry['value']:.6g}"))
             for entry in bins
         ]
         crowded = sum(map(len, names)) > 40
@@ -100,7 +98,7 @@ def profile(axes: Axes, bins: list[Json], feature: Feature) -> None:
         axes.plot(places, predicted, color=ORANGE, label="model")
         if feature.type == "date":
             axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda day, _: value_text(feature, day)))
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda day, _: written(feature, day)))
         if gaps := [entry for entry in bins if "label" in entry]:
             aside = places[-1:] + 0.15 * np.ptp(places)
             _observed(axes, aside, gaps)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from engine.evaluation.sampling import Json
+from engine.core.sampling import Json
 from engine.model.model import Model
 
 # Drawing is slow, and nobody reads more. The tables list every effect.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from app.pages.render import figure, percent
-from engine.evaluation.sampling import Json
+from engine.core.sampling import Json
 from engine.model.model import Model
 
 _POPULATIONS = {

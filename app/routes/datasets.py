@@ -8,6 +8,7 @@ from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from app import examples
+from app.reading import capped, convert_upload
 from app.service import Shared
 from app.uploads import file_body, receive_file
 from app.web.retries import IdempotencyKey, receipt_for
@@ -16,7 +17,6 @@ from app.web.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_pa
 from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary
 from store.datasets import DATA_FILE, Dataset
-from worker.reading import capped, convert_upload
 
 router = json_router()
 

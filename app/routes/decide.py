@@ -15,13 +15,13 @@ from app.served import MODELS, POLICIES
 from app.service import service_of
 from app.web.routing import direct_router
 from app.web.schemas import EXAMPLE, REF, Notice, in_path
-from engine.arrays import Floats
+from engine.core.arrays import Floats
+from engine.core.sampling import LEVEL, Level
 from engine.decisions.policy import Explore
 from engine.decisions.prices.best import best_prices, check_pricing, search_cost
 from engine.decisions.prices.request import Pricing
-from engine.evaluation.hashing import hash_keys
-from engine.evaluation.sampling import LEVEL, Level
 from engine.table.feature import Feature
+from engine.table.hashing import hash_keys
 
 router = direct_router()
 

@@ -11,13 +11,13 @@ from app.service import Shared
 from app.web.jobs import JobView, Start
 from app.web.routing import json_router
 from app.web.schemas import ModelRef, Notice, Open, example
-from engine.errors import InputError
-from engine.evaluation.groups.effects import GroupOptions, check_groups, group_effects
-from engine.evaluation.unseen.request import EvaluationOptions
+from engine.core.errors import InputError
+from engine.decisions.unseen.request import EvaluationOptions
+from engine.evidence.groups.effects import GroupOptions, check_groups, group_effects
 from engine.table.wording import unknown_column
+from store.contents import evidence_of, fetcher, no_training_rows, read_columns, training_dataset
 from store.datasets import DATA_FILE
 from worker.jobs.judging import HOLDOUT, Judging
-from worker.stored import evidence_of, fetcher, no_training_rows, read_columns, training_dataset
 
 router = json_router()
 

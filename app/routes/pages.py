@@ -11,7 +11,7 @@ from app.served import MODELS
 from app.service import Shared
 from app.web.routing import json_router
 from app.web.schemas import ModelRef
-from engine.errors import InputError
+from engine.core.errors import InputError
 from store.errors import Unavailable
 
 router = json_router()

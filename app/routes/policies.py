@@ -12,11 +12,11 @@ from app.service import Shared
 from app.web.jobs import JobView, Start
 from app.web.routing import json_router
 from app.web.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
+from engine.core.errors import InputError
 from engine.decisions.request import PolicyOptions, check_policy
 from engine.decisions.scoring import ScoreOptions
-from engine.errors import InputError
+from store.contents import no_training_rows, training_dataset
 from store.versions import POLICY
-from worker.stored import no_training_rows, training_dataset
 
 router = json_router()
 

@@ -13,7 +13,7 @@ from app.service import service_of
 from app.tables import ARROW_STREAM, arrow_reply
 from app.web.routing import binary, direct_router
 from app.web.schemas import ModelRef, Notice
-from engine.arrays import Floats
+from engine.core.arrays import Floats
 from engine.model.model import Model
 
 router = direct_router()

@@ -12,15 +12,15 @@ from app.served import MODELS
 from app.service import Shared
 from app.web.routing import json_router
 from app.web.schemas import REF, Notice, Strict, example, in_path
+from engine.core.sampling import effective_size
+from engine.designs.sample.prepare import prepare
 from engine.forest.weights import check_weighs, row_weights
-from engine.inference.overlap import effective_size
 from engine.model.model import Model
-from engine.sample.prepare import prepare
+from store.contents import read_columns, training_dataset
 from store.datasets import DATA_FILE
 from store.errors import Conflict
 from store.store import Store
 from store.versions import Version
-from worker.stored import read_columns, training_dataset
 
 router = json_router()
 

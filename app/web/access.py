@@ -11,7 +11,7 @@ import ipaddress
 import re
 from functools import lru_cache
 
-from worker.problems import Failure, problem
+from store.problems import Failure, problem
 
 Headers = dict[bytes, bytes]
 

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from app.body import json_reply
-from worker.problems import Problem, problem, problem_for
+from store.problems import Problem, problem, problem_for
 
 RETRY_SECONDS = 1
 SHOWN_ERRORS = 10

@@ -15,8 +15,8 @@ from app.service import Service, Slots
 from app.web.access import PROBES, Access
 from app.web.errors import METHODS, error_reply
 from app.web.routing import DirectRoute
+from store import logs
 from store.errors import Unavailable
-from worker import logs
 
 REQUEST_ID = re.compile(rb"[\w.:=-]{1,128}")
 

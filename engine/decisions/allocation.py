@@ -8,7 +8,7 @@ price is all that must be kept. Rows that tie at the price share what is left by
 import numpy as np
 from pydantic import Field
 
-from engine.arrays import Floats, Ints
+from engine.core.arrays import Floats, Ints
 from engine.spec.spec import Part
 
 # A lottery is not worth its randomness for less than this share of the budget.

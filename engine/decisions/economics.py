@@ -6,14 +6,12 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from engine.arrays import Floats
-from engine.errors import InputError, Notice, notice
-from engine.spec.spec import ModelSpec, Part
-from engine.table.labels import find_label
-from engine.table.wording import listed, quoted
+from engine.core.arrays import Floats
+from engine.core.errors import InputError, Notice, notice
+from engine.spec.arms import arm_position
+from engine.spec.spec import MOST, ModelSpec, Part
+from engine.table.wording import listed
 
-# Above any real amount of money, and far from overflow once squared.
-MOST = 1e15
 Amount = Annotated[float, Field(ge=0, le=MOST)]
 
 
@@ -95,14 +93,6 @@ class Economics(Part):
             )
             notices.append(notice("log_outcome", message))
         return notices
-
-
-def arm_position(label: object, arms: tuple[str, ...], field: str) -> int:
-    position = find_label(label, arms)
-    if position is None:
-        message = f"`{field}` names {quoted(label)}, but the arms are {listed(arms)}."
-        raise InputError("unknown_arm", message, arms=list(arms))
-    return position
 
 
 def by_arm(values: Mapping[str, float], arms: tuple[str, ...], field: str) -> dict[int, float]:

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engine.arrays import Array, Floats, Ints
+from engine.core.arrays import Array, Floats, Ints
+from engine.core.errors import InputError, notice
+from engine.core.run import Run
+from engine.core.sampling import Json
 from engine.decisions.allocation import best_arms
 from engine.decisions.policy import Policy
 from engine.decisions.request import PolicyOptions
 from engine.decisions.tree.node import Node
 from engine.decisions.tree.search import TreeSearch
 from engine.decisions.value import Payoffs, conclusion
-from engine.errors import InputError, notice
-from engine.evaluation.sampling import Json
-from engine.run import Run
 from engine.table.schema import FeatureSchema
 
 # Without a holdout, the share of the training rows that is set aside to value the policy.

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from engine.arrays import Array, Bools, Floats, Ints
+from engine.core.arrays import Array, Bools, Floats, Ints
+from engine.core.errors import InputError, Notice, notice
 from engine.decisions.allocation import Cutoff, chances, find_cutoff
-from engine.decisions.economics import Budget, arm_position, net_gains
+from engine.decisions.economics import Budget, net_gains
 from engine.decisions.tree.node import Node
-from engine.errors import InputError, Notice, notice
-from engine.evaluation.hashing import Hashes, hash_rows, scramble
+from engine.spec.arms import arm_position
 from engine.spec.spec import Part
+from engine.table.hashing import Hashes, hash_rows, scramble
 from engine.table.wording import LISTED_ROWS, row_list
 
 Explore = Annotated[

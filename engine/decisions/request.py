@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from engine.core.errors import InputError
 from engine.decisions.economics import Budget, Economics, check_budget
 from engine.decisions.policy import Policy
-from engine.errors import InputError
-from engine.evaluation.support import check_mean_effects, has_choices
+from engine.evidence.judgeable import check_mean_effects, has_choices
 from engine.model.model import Model
 
 

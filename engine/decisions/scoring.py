@@ -10,14 +10,14 @@ import polars as pl
 import pyarrow.parquet as pq
 from pydantic import Field
 
-from engine.arrays import Ints
+from engine.core.arrays import Ints
+from engine.core.errors import InputError, Notice, notice
+from engine.core.run import Run
+from engine.core.sampling import LEVEL, Json, Level
 from engine.decisions.policy import Explore, Policy
-from engine.errors import InputError, Notice, notice
-from engine.evaluation.hashing import Hashes, hash_ids, scramble
-from engine.evaluation.sampling import LEVEL, Json, Level
 from engine.model.model import Model
-from engine.run import Run
 from engine.spec.spec import Part
+from engine.table.hashing import Hashes, hash_ids, scramble
 from engine.table.wording import LISTED_ROWS, listed, unknown_column
 
 STATISTICS = ("estimate", "std_error", "lower", "upper")

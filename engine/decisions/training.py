@@ -5,20 +5,21 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from engine.arrays import Floats, Ints
+from engine.core.arrays import Floats, Ints
+from engine.core.errors import InputError, Notice
+from engine.core.resample import some_rows
+from engine.core.run import Run
+from engine.core.sampling import Json, Sampling
 from engine.decisions.learn import Population, Trial, learn, split
 from engine.decisions.policy import Policy
 from engine.decisions.request import PolicyOptions
+from engine.decisions.unseen.rows import check_variation
+from engine.decisions.unseen.scores import fresh_design, fresh_scores
 from engine.decisions.value import Payoffs
-from engine.errors import InputError, Notice
-from engine.evaluation.evidence import Evidence
-from engine.evaluation.sampling import Json, Sampling
-from engine.evaluation.support import check_judgeable, overlapping_rows, some_rows
-from engine.evaluation.unseen.rows import check_variation
-from engine.evaluation.unseen.scores import fresh_nuisances, fresh_scores
+from engine.designs.sample.observations import build_sample
+from engine.evidence.file import Evidence
+from engine.evidence.judgeable import check_judgeable, supported_rows
 from engine.model.model import Model
-from engine.run import Run
-from engine.sample.observations import build_sample
 
 # A threshold read from this many rows misses its budget by well under 1%.
 _POPULATION = 200_000
@@ -50,19 +51,22 @@ def train(
         sample, _ = build_sample(frame, evidence.holdout, spec, model.arms, covariates)
         check_variation(sample, spec, model.arms)
         effects = predict(sample.features)
-        scores = fresh_scores(fresh_nuisances(sample, run.silent()), effects.T, sampling.level)
+        scores = fresh_scores(fresh_design(sample, run.silent()), effects.T, sampling.level)
         assert scores.control is not None
         earned = payoffs(scores.control, scores.effects, scores.sampling)
         return Trial(sample.features[scores.rows], effects[:, scores.rows], earned), scores.warnings
 
     run.stage("reading the evidence", 0, 0.2)
-    rows, notices = overlapping_rows(evidence.propensity, evidence.arm, sampling.weight)
+    scores = evidence.scores(model)
+    rows, notices = supported_rows(scores.lacking, sampling.weight)
     check_judgeable(len(rows), sampling.rows)
     rows = some_rows(rows, _CELLS // max(width, 4 * len(model.arms)), random)
     choosing = Trial(
         features(rows),
         evidence.array("out_of_fold")[rows].T,
-        payoffs(evidence.array("control_scores")[rows], evidence.scores[rows], sampling.take(rows)),
+        payoffs(
+            evidence.array("control_scores")[rows], scores.numerator[rows], sampling.take(rows)
+        ),
         evidence.array("folds")[rows],
     )
     run.stage("scoring the holdout", 0.2, 0.5)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.arrays import Array, Floats
+from engine.core.arrays import Array, Floats
+from engine.core.sampling import Json, Sampling, verdict
 from engine.decisions.economics import net_gains
-from engine.evaluation.sampling import Json, Sampling, verdict
 from engine.table.wording import quoted
 
 

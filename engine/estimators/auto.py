@@ -5,26 +5,25 @@ their spread holds both the sampling error and the disagreement that the data le
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
-from engine.estimators import r_learner, s_learner, t_learner
-from engine.estimators.steps.estimate import Estimate, half_sample, variance_weighted
+from engine.core.arrays import Floats, Ints
+from engine.core.run import Run
+from engine.designs.arms import Arms
+from engine.designs.design import Design
+from engine.estimators import s_learner, t_learner
+from engine.estimators.steps.estimate import Estimate, sharpen
 from engine.estimators.steps.projection import on_features
-from engine.inference.scores import has_arm_scores
-from engine.inference.stacking import stack_weights
+from engine.estimators.steps.stacking import stack_weights
 from engine.learners import boosting, smooth
 from engine.learners.choose import learn
-from engine.learners.options import Boosting, NeuralNetwork, Stack
 from engine.learners.task import Task, Tuned
 from engine.model.effects import PerEffect, Replicated
 from engine.model.join import join
 from engine.model.predictors import Predictor, Sum, constant
-from engine.nuisance import Nuisances
-from engine.run import Run
+from engine.spec.learners import Boosting, NeuralNetwork, Stack
 from engine.spec.options import Auto
 
 # The outcome models are refitted for each arm's replicates, which many arms cannot afford.
@@ -45,40 +44,42 @@ class _Stack:
     out_of_fold: Floats
 
 
-def fit(nuisances: Nuisances, options: Auto, replicates: int | None, run: Run) -> Estimate:
-    sample = nuisances.sample
+def fit(design: Design, options: Auto, replicates: int | None, run: Run) -> Estimate:
+    sample = design.sample
     if replicates is None:
         replicates = 48 if sample.rows < 50_000 else 24
-    signal = r_learner.signal(nuisances, run)
-    with_arms = has_arm_scores(nuisances) and sample.effects <= _MOST_EFFECTS_FOR_OUTCOME_MODELS
-    quiet, tasks = run.stage("trying candidates", 0.1, 0.5).silent(), nuisances.effect_tasks(signal)
+    design, pilot = sharpen(design, run)
+    few = sample.feature_count and sample.effects <= _MOST_EFFECTS_FOR_OUTCOME_MODELS
+    arms, signal = design if few and isinstance(design, Arms) else None, design.signal(pilot)
+    quiet, tasks = (
+        run.stage("trying candidates", 0.1, 0.5).silent(),
+        design.fitter.effect_tasks(*signal),
+    )
     candidates, arm_models = quiet.each(
         lambda: quiet.map(lambda task: _on_signal(task, quiet), tasks),
-        lambda: (
-            t_learner.arm_models(nuisances, quiet) if with_arms and sample.feature_count else []
-        ),
+        lambda: t_learner.arm_models(arms, quiet) if arms else [],
     )
 
     def weigh(effect: int) -> _Stack:
         own, task = candidates[effect], tasks[effect]
-        if arm_models:
+        if arms:
             for name, contrast in (
-                ("s_learner", s_learner.contrast(nuisances, effect + 1)),
+                ("s_learner", s_learner.contrast(arms, effect + 1)),
                 ("t_learner", t_learner.contrast(arm_models, effect + 1)),
             ):
-                own[name] = on_features(nuisances, contrast, Stack(), quiet)
+                own[name] = on_features(design, contrast, Stack(), quiet)
         held_out = np.hstack(
             quiet.map(lambda each: each.out_of_fold(task.inputs, task.folds, quiet), own.values())
         )
         weights, losses = stack_weights(
-            held_out, task, nuisances.units, run.random("stack", effect)
+            held_out, task, design.sample.units, run.random("stack", effect)
         )
         return _Stack(own, weights, losses, held_out @ weights)
 
     stacks, parts = quiet.map(weigh, range(sample.effects)), []
     for effect, stack in enumerate(stacks):
         ends = 0.5 + 0.5 * np.array([effect, effect + 1]) / sample.effects
-        parts.append(_refit(nuisances, stack, replicates, run.stage("bootstrap", *ends.tolist())))
+        parts.append(_refit(design, stack, replicates, run.stage("bootstrap", *ends.tolist())))
     table = [
         {"treatment": effect, "candidate": name, "loss": float(loss), "weight": float(weight)}
         for effect, stack in zip(sample.effect_names, stacks, strict=True)
@@ -89,8 +90,9 @@ def fit(nuisances: Nuisances, options: Auto, replicates: int | None, run: Run) -
         np.column_stack([stack.out_of_fold for stack in stacks]),
         "half_samples+candidates",
         {"replicates": replicates, "candidates": table},
-        variance_weighted(nuisances),
+        design.caveats(),
         max(replicates - 1, 1),
+        design=design,
     )
 
 
@@ -123,18 +125,16 @@ def _focus(relevance: Floats) -> list[int]:
     return [first, *(column for column in others if relevance[column] > 0.5)]
 
 
-def _refit(nuisances: Nuisances, stack: _Stack, replicates: int, run: Run) -> Replicated:
+def _refit(design: Design, stack: _Stack, replicates: int, run: Run) -> Replicated:
     candidates, weights = list(stack.candidates.values()), stack.weights
     live = np.flatnonzero(weights)
     turns: Ints = np.searchsorted(weights.cumsum(), (np.arange(replicates) + 0.5) / replicates)
 
-    def draw(index: int) -> Predictor:
-        return candidates[turns[index]].fit(half_sample(nuisances, index))
-
-    fits = run.each(
-        *(candidates[k].fit for k in live), *(partial(draw, i) for i in range(replicates))
+    fits, draws = run.each(
+        lambda: run.silent().each(*(candidates[k].fit for k in live)),
+        lambda: design.fitter.on_halves([candidates[k].fit for k in turns], run.silent()),
     )
-    point, draws = Sum.of(fits[: len(live)], weights[live]), fits[len(live) :]
+    point = Sum.of(fits, weights[live])
     if not draws:
         return Replicated(point, None)
     alike = [[draws[i] for i in np.flatnonzero(turns == k)] for k in np.unique(turns)]

@@ -5,32 +5,22 @@ form, with each row weighted by how often it shares a leaf with x.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Floats, Ints
-from engine.estimators.steps.estimate import Estimate, variance_weighted
+from engine.core.arrays import Array, Bins, Floats, Ints
+from engine.core.run import Run
+from engine.designs.design import Design
+from engine.designs.scores import Signal
+from engine.estimators.steps.estimate import Estimate
 from engine.forest.bags import Bag, Grow, assemble, bag_shape, grow_bags, growth, out_of_bag
 from engine.forest.grow import grow_by_influence
-from engine.forest.moments import Moments, mean_moments, slope_moments
-from engine.inference.scores import (
-    Signal,
-    constant_effect,
-    effect_scores,
-    has_arm_scores,
-    needs_scores,
-    residual_signal,
-)
 from engine.learners import smooth
-from engine.nuisance import Nuisances
-from engine.run import Run
+from engine.model.moments import Moments
 from engine.spec.options import CausalForest
 
 _TREES = 250
-# A leaf's Gram matrix grows with the square of the arms, and its scores only with their number.
-_MOST_JOINT_ARMS = 6
 # Tuned leaves grow with the rows past this ratio, which bounds the model's size.
 _ROWS_PER_MIN_LEAF = 20_000
 _FEW_FEATURES = 4
@@ -39,23 +29,23 @@ _TUNING_ROWS = 100_000
 _OUT_OF_BAG_TREES = 250
 
 
-def fit(nuisances: Nuisances, options: CausalForest, replicates: int | None, run: Run) -> Estimate:
-    forest, min_leaf = Forest(nuisances), options.min_leaf
+def fit(design: Design, options: CausalForest, replicates: int | None, run: Run) -> Estimate:
+    forest, min_leaf = Forest.of(design), options.min_leaf
     if min_leaf is None:
         forest, min_leaf = _tune(forest, run.stage("choosing the leaf size", 0, 0.2))
     count, size = bag_shape(options.trees or _TREES, replicates)
     bags = forest.bags(min_leaf, (count, size), run.stage("growing trees", 0.2, 0.9))
-    rows = np.arange(nuisances.sample.rows)
+    rows = np.arange(design.sample.rows)
     some = bags[: max(20, _OUT_OF_BAG_TREES // size)]
     details: dict[str, Any] = {"trees": count * size, "bags": count, "min_leaf": min_leaf}
-    if forest.focus is not None and nuisances.schema:
-        details["split_on"] = [nuisances.schema.names[column] for column in forest.focus]
+    if forest.focus is not None:
+        details["split_on"] = [design.fitter.columns[column].name for column in forest.focus]
     return Estimate(
         assemble(bags, forest.moments),
         forest.out_of_bag(some, rows, run.stage("predicting out of bag", 0.9, 1)),
         "little_bags",
         details,
-        variance_weighted(nuisances),
+        design.caveats(),
     )
 
 
@@ -65,53 +55,43 @@ def _tune(forest: "Forest", run: Run) -> tuple["Forest", int]:
     Deep in a tree most splits fall on noise, which leaves the leaves wide along the features that
     do matter. Leaving the noise out often halves the error, and the out-of-bag loss says when.
     """
-    nuisances = forest.nuisances
-    signal, quiet = residual_signal(nuisances), run.silent()
+    design = forest.design
+    signal, quiet = design.signal(), run.silent()
 
-    def focused() -> list[Forest]:
-        if nuisances.sample.feature_count <= _FEW_FEATURES:
-            return []
-        found = quiet.map(
-            lambda task: smooth.posterior(task, quiet), nuisances.effect_tasks(signal)
-        )
-        focus = np.flatnonzero(np.max([each.relevance for each in found], axis=0) > _LIKELY)
-        few = 0 < len(focus) <= nuisances.sample.feature_count / 2
-        return [replace(forest, focus=focus)] if few else []
+    def focused() -> Forest | None:
+        if design.sample.feature_count <= _FEW_FEATURES:
+            return None
+        tasks = design.fitter.effect_tasks(*signal)
+        found = quiet.map(lambda task: smooth.posterior(task, quiet).relevance, tasks)
+        focus = np.flatnonzero(np.max(found, axis=0) > _LIKELY)
+        few = 0 < len(focus) <= design.sample.feature_count / 2
+        return replace(forest, focus=focus) if few else None
 
-    def tried(forests: list[Forest]) -> list[tuple[int, float, Forest]]:
-        return [(*each.tune_leaf(signal, quiet), each) for each in forests]
+    def tried(each: Forest | None) -> tuple[int, float, Forest] | None:
+        return (*each.tune_leaf(signal, quiet), each) if each else None
 
-    plain, narrow = run.each(lambda: tried([forest]), lambda: tried(focused()))
-    min_leaf, _, best = min(plain + narrow, key=lambda trial: trial[1])
+    trials = run.each(lambda: tried(forest), lambda: tried(focused()))
+    min_leaf, _, best = min(filter(None, trials), key=lambda trial: trial[1])
     return best, min_leaf
 
 
-@dataclass
+@dataclass(frozen=True)
 class Forest:
-    """A sample's moments, and the forests that can be grown on them."""
+    """A design's moments, and the forests that can be grown on them."""
 
-    nuisances: Nuisances
+    design: Design
+    moments: Moments
+    # A leaf needs rows on both sides of whatever identifies its effect.
+    high: Bins
     focus: Ints | None = None  # the features to split on, if not all
 
-    @cached_property
-    def moments(self) -> Moments:
-        nuisances, sample = self.nuisances, self.nuisances.sample
-        many_arms = has_arm_scores(nuisances) and sample.effects >= _MOST_JOINT_ARMS
-        if needs_scores(nuisances) or many_arms:
-            return mean_moments(effect_scores(nuisances), sample.weight)
-        instrument = None if sample.instrument is None else nuisances.instrument_residual
-        residuals = nuisances.outcome_residual, nuisances.treatment_residual
-        return slope_moments(*residuals, sample.weight, instrument)
-
-    @cached_property
-    def high(self) -> Bins:
-        """A leaf needs rows on both sides of whatever identifies its effect."""
-        nuisances = self.nuisances
-        sides = nuisances.sample.treatment if has_arm_scores(nuisances) else nuisances.lever
-        return np.ascontiguousarray(sides > 0, np.uint8)
+    @classmethod
+    def of(cls, design: Design) -> "Forest":
+        high = design.sides()[:, -design.sample.effects :]
+        return cls(design, design.moments(), np.ascontiguousarray(high, np.uint8))
 
     def grower(self, min_leaf: int) -> Grow:
-        inputs, (values, layout, _), high = self.nuisances.features, self.moments, self.high
+        inputs, (values, layout, _), high = self.design.fitter.features, self.moments, self.high
         limits = growth(inputs, min_leaf, focus=self.focus)
 
         def grow(rows: Array, seed: int) -> tuple[Ints, Bins]:
@@ -123,13 +103,13 @@ class Forest:
         return grow
 
     def bags(self, min_leaf: int, shape: tuple[int, int], run: Run) -> list[Bag]:
-        inputs, units = self.nuisances.features, self.nuisances.units
+        inputs, units = self.design.fitter.features, self.design.sample.units
         return grow_bags(self.grower(min_leaf), inputs, self.moments.values, units, shape, run)
 
     def out_of_bag(self, bags: list[Bag], rows: Ints, run: Run) -> Floats:
         """A row that the bags cannot judge gets the overall effect."""
-        found = out_of_bag(bags, self.nuisances.features, self.moments, rows, run)
-        return np.where(np.isfinite(found), found, constant_effect(self.nuisances))
+        found = out_of_bag(bags, self.design.fitter.features, self.moments, rows, run)
+        return np.where(np.isfinite(found), found, self.design.residuals.constant)
 
     def tune_leaf(self, signal: Signal, run: Run) -> tuple[int, float]:
         """Shrink the leaves while the out-of-bag loss falls. Gives the best size and its loss.
@@ -137,7 +117,7 @@ class Forest:
         A pilot's few trees add noise that would favour large leaves. The product of the errors of
         two independent pilots leaves it out, and estimates the loss of a forest without end.
         """
-        sample = self.nuisances.sample
+        sample = self.design.sample
         rows = np.arange(0, sample.rows, sample.rows // _TUNING_ROWS + 1)
         target, weight = signal.target[rows], signal.weight[rows]
         rarest = int(min(self.high.sum(axis=0).min(), (1 - self.high).sum(axis=0).min()))

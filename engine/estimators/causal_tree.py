@@ -10,24 +10,21 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtri
 
-from engine.arrays import Bools, Floats, Ints
-from engine.estimators.causal_forest import Forest
-from engine.estimators.steps.estimate import Estimate, variance_weighted
-from engine.estimators.steps.naming import features_of
-from engine.estimators.steps.partition import Report, enough, group_effects, group_errors, sides
-from engine.estimators.steps.rules import Turn, describe_rule
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.run import Run
+from engine.designs.design import Design
+from engine.estimators.steps.estimate import Estimate
+from engine.estimators.steps.partition import Report, enough, group_effects, group_errors
 from engine.forest.bags import growth
 from engine.forest.exact import grow_exactly
-from engine.forest.moments import Moments
+from engine.forest.rules import Turn, describe_rule
 from engine.forest.weights import tree_filling
-from engine.inference.scores import constant_effect
 from engine.model.effects import Replicated
 from engine.model.inputs import BINS
 from engine.model.join import join
+from engine.model.moments import Moments
 from engine.model.predictors import Predictor, TreeSum
 from engine.model.trees import Trees, pack, unpack
-from engine.nuisance import Nuisances
-from engine.run import Run
 from engine.spec.options import CausalTree
 
 # Neighbouring cuts of a column are so alike that its best is as lucky as the best of about 30.
@@ -42,31 +39,31 @@ class _Tree:
     honest_leaf: Ints  # the same, but −1 for a row that gives no effect
 
 
-def fit(nuisances: Nuisances, options: CausalTree, replicates: int | None, run: Run) -> Estimate:
-    sample, moments, side = nuisances.sample, Forest(nuisances).moments, sides(nuisances)
+def fit(design: Design, options: CausalTree, replicates: int | None, run: Run) -> Estimate:
+    sample, moments, side = design.sample, design.moments(), design.sides()
     min_leaf = options.min_leaf or max(10, int(side.sum(axis=0).min()) // 100)
 
     def grow(rows: Bools) -> _Tree:
-        return _grow(nuisances, moments, side, rows, min_leaf, options)
+        return _grow(design, moments, side, rows, min_leaf, options)
 
     def held_out(fold: int) -> None:
-        other, own = grow(nuisances.folds != fold), nuisances.folds == fold
+        other, own = grow(design.fitter.folds != fold), design.fitter.folds == fold
         effects = group_effects(moments, other.honest_leaf, other.shape.leaves)[0]
         out_of_fold[own] = effects[other.leaf[own]]
 
     out_of_fold = np.empty(sample.treatment.shape)
     tree, *_ = run.stage("growing trees", 0, 0.7).each(
         lambda: grow(np.ones(sample.rows, bool)),
-        *(partial(held_out, fold) for fold in range(nuisances.folds.max() + 1)),
+        *(partial(held_out, fold) for fold in range(design.fitter.folds.max() + 1)),
     )
-    count, report = tree.shape.leaves, Report(nuisances, replicates)
+    count, report = tree.shape.leaves, Report(design, replicates)
     effects = group_effects(moments, tree.honest_leaf, count)[0]
     errors = group_errors(
-        nuisances, moments, tree.honest_leaf, count, replicates, run.stage("errors", 0.7, 1)
+        design, moments, tree.honest_leaf, count, replicates, run.stage("errors", 0.7, 1)
     )
     rules = [
         {
-            **describe_rule(path, nuisances.binning, features_of(nuisances)),
+            **describe_rule(path, design.fitter.binning, design.fitter.columns),
             "share": float(np.average(tree.leaf == leaf, weights=sample.weight)),
             "honest_rows": int(np.count_nonzero(tree.honest_leaf == leaf)),
             "effects": report.effects(effects[leaf], errors[leaf]),
@@ -75,25 +72,25 @@ def fit(nuisances: Nuisances, options: CausalTree, replicates: int | None, run: 
     ]
     return Estimate(
         Replicated(_lookup(tree.shape, effects), _lookup(tree.shape, errors), True),
-        np.where(np.isfinite(out_of_fold), out_of_fold, constant_effect(nuisances)),
+        np.where(np.isfinite(out_of_fold), out_of_fold, design.residuals.constant),
         report.method,
         {"min_leaf": min_leaf, "rules": rules},
-        variance_weighted(nuisances),
+        design.caveats(),
         report.freedom,
         smooths=False,
     )
 
 
 def _grow(
-    nuisances: Nuisances,
+    design: Design,
     moments: Moments,
     side: Bools,
     rows: Bools,
     min_leaf: int,
     options: CausalTree,
 ) -> _Tree:
-    inputs, effects = nuisances.features, nuisances.sample.effects
-    honest = tree_filling(nuisances.units, nuisances.run)
+    inputs, effects = design.fitter.features, design.sample.effects
+    honest = tree_filling(design.sample.units, design.fitter.run)
     tries = _TRIES_PER_COLUMN * max(1, len(inputs.source))
     nodes, sets = grow_exactly(
         moments.values,
@@ -116,7 +113,7 @@ def _grow(
                 right = np.unpackbits(sets[payload[node]], bitorder="little") > 0
             goes_right = right[inputs.bins[filling, column[node]]]
             children = filling[~goes_right], filling[goes_right]
-            if all(enough(side, nuisances.sample.clusters, some) for some in children):
+            if all(enough(side, design.sample.clusters, some) for some in children):
                 for step, taken in enumerate((~right, right)):
                     turn = Turn(int(column[node]), taken)
                     visit(node + ahead[node] + step, children[step], [*path, turn])

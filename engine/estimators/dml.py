@@ -6,51 +6,54 @@ doubly robust score is regressed on ψ instead. A constant basis is always the f
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
 
-from engine.arrays import Floats, Ints
-from engine.errors import InputError, Notice, notice
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.errors import InputError, Notice, notice
+from engine.core.run import Run
+from engine.designs.choose import cross_fit
+from engine.designs.design import Design
+from engine.designs.fitter import Fitter
+from engine.designs.residuals import Residuals
 from engine.estimators.steps.dml_basis import Basis, choose_basis
-from engine.estimators.steps.estimate import Estimate, variance_weighted
+from engine.estimators.steps.estimate import Estimate
 from engine.estimators.steps.partition import Report
-from engine.inference.sandwich import covariance, degrees_of_freedom
-from engine.inference.scores import effect_scores, needs_scores
 from engine.learners.task import BLOCK, predict
 from engine.model.effects import Replicated
 from engine.model.predictors import Affine
 from engine.model.terms import Terms
-from engine.nuisance import Nuisances
-from engine.run import Run
 from engine.spec.options import DML
 
 _SINGULAR = 1e-13
 _CLUSTERS_PER_TERM = 4
 
 
-def fit(nuisances: Nuisances, options: DML, replicates: int | None, run: Run) -> Estimate:
-    sample, basis = nuisances.sample, choose_basis(nuisances, options)
+def fit(design: Design, options: DML, replicates: int | None, run: Run) -> Estimate:
+    sample, basis = design.sample, choose_basis(design, options)
     terms = basis.predictor
     fits, spreads = [], []
     out_of_fold = np.empty(sample.treatment.shape)
     for repeat in range(options.repeats):
         part = run.stage("solving", repeat / options.repeats, (repeat + 1) / options.repeats)
-        equations = _equations(_refolded(nuisances, repeat), terms, options)
+        equations = _equations(_refolded(design, repeat), terms, options)
         solved = [equation.solve(replicates, part) for equation in equations]
         fits.append(np.concatenate([each.coefficients for each in solved]))
         spreads.append(np.concatenate([each.covariances for each in solved]))
         if not repeat:
             for fold, others in enumerate(np.hstack([each.without_fold for each in solved])):
-                rows = np.flatnonzero(nuisances.folds == fold)
-                out_of_fold[rows] = predict(Affine.of(terms, others.T), nuisances.features, rows)
+                rows = np.flatnonzero(design.fitter.folds == fold)
+                out_of_fold[rows] = predict(
+                    Affine.of(terms, others.T), design.fitter.features, rows
+                )
     # The spread between repeats is error that one choice of folds would have hidden.
     coefficients = np.mean(fits, axis=0)
     between = np.einsum("rki,rkj->kij", fits - coefficients, fits - coefficients) / len(fits)
     roots = np.array([_root(each) for each in np.mean(spreads, axis=0) + between])
     draws = Affine.of(terms, roots.transpose(1, 2, 0).reshape(terms.outputs, -1))
-    report, (names, to_units) = Report(nuisances, replicates), basis.in_own_units()
+    report, (names, to_units) = Report(design, replicates), basis.in_own_units()
     table = [
         {"treatment": treatment, "term": name, **report.numbers(value, error)}
         for treatment, own, root in zip(sample.effect_names, coefficients, roots, strict=True)
@@ -63,7 +66,7 @@ def fit(nuisances: Nuisances, options: DML, replicates: int | None, run: Run) ->
         out_of_fold,
         report.method,
         {"coefficients": table},
-        [*basis.warnings, *_warnings(nuisances, options, basis)],
+        [*basis.warnings, *_warnings(design, options, basis)],
         report.freedom,
         smooths=False,
     )
@@ -78,14 +81,12 @@ class _Solution:
 
 @dataclass(frozen=True)
 class _Equation:
-    nuisances: Nuisances
+    fitter: Fitter
     terms: Terms
-    outcome: Floats
-    treatment: Floats  # (rows, effects)
-    instrument: Floats
+    residuals: Residuals
 
     def solve(self, replicates: int | None, run: Run) -> _Solution:
-        folds, shape = self.nuisances.folds, (self.treatment.shape[1], self.terms.outputs)
+        folds, shape = self.fitter.folds, (self.residuals.treatment.shape[1], self.terms.outputs)
         by_fold = run.silent().map(
             lambda fold: self._sums(np.flatnonzero(folds == fold)), range(folds.max() + 1)
         )
@@ -110,13 +111,13 @@ class _Equation:
             step = scipy.linalg.lstsq(matrix, gap, _SINGULAR, lapack_driver="gelsy")[0]
             return found + step / right
 
-        def half(index: int) -> Floats:
-            rows = self.nuisances.units.half(run.random("half", index))
+        def half(rows: Bools) -> Floats:
             return moved(self._sums(np.flatnonzero(rows)))
 
         spread = np.zeros(inverse.shape)
         if replicates:
-            spread = np.atleast_2d(np.cov(run.map(half, range(replicates)), rowvar=False))
+            halves = self.fitter.on_halves([half] * replicates, run)
+            spread = np.atleast_2d(np.cov(halves, rowvar=False))
         elif replicates is None:
             spread = self._sandwich(found, inverse)
         return _Solution(
@@ -127,53 +128,49 @@ class _Equation:
 
     def _blocks(self, rows: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Some of the rows, their weighted Z̃ ⊗ ψ, and their T̃ ⊗ ψ."""
+        own = self.residuals
+        instrument = own.treatment if own.instrument is None else own.instrument
         for some in np.array_split(rows, len(rows) // BLOCK + 1):
-            terms = self.terms(self.nuisances.features.take(some))[:, None, :]
-            weighted = self.nuisances.sample.weight[some, None] * self.instrument[some]
-            left, right = weighted[:, :, None] * terms, self.treatment[some, :, None] * terms
+            terms = self.terms(self.fitter.features.take(some))[:, None, :]
+            weighted = own.weight[some, None] * instrument[some]
+            left, right = weighted[:, :, None] * terms, own.treatment[some, :, None] * terms
             yield some, left.reshape(len(some), -1), right.reshape(len(some), -1)
 
     def _sums(self, rows: Ints) -> Floats:
         """[A | b] over these rows."""
-        sums = np.zeros(self.treatment.shape[1] * self.terms.outputs + np.arange(2))
+        sums = np.zeros(self.residuals.treatment.shape[1] * self.terms.outputs + np.arange(2))
         for some, left, right in self._blocks(rows):
             sums[:, :-1] += left.T @ right
-            sums[:, -1] += self.outcome[some] @ left
+            sums[:, -1] += self.residuals.outcome[some] @ left
         return sums
 
     def _sandwich(self, coefficients: Floats, inverse: Floats) -> Floats:
         """Rows are summed a block at a time, so that no (rows, unknowns) array is ever made."""
-        sample, size = self.nuisances.sample, len(coefficients)
-        clustered = sample.clusters.shape[1] > 0
-        joint = sample.clusters @ sample.rows ** np.arange(sample.clusters.shape[1])
-        _, first, cell = np.unique(joint, return_index=True, return_inverse=True)
-        sums = np.zeros((len(first) if clustered else size, size))
-        for some, left, right in self._blocks(np.arange(sample.rows)):
-            influence = left * (self.outcome[some] - right @ coefficients)[:, None] @ inverse.T
-            if clustered:
-                np.add.at(sums, cell[some], influence)
+        sampling, size = self.fitter.sample.sampling, len(coefficients)
+        cell, cells = sampling.cells if sampling.clusters.size else (None, None)
+        sums = np.zeros((cells.rows if cells else size, size))
+        for some, left, right in self._blocks(np.arange(sampling.rows)):
+            noise = self.residuals.outcome[some] - right @ coefficients
+            influence = left * noise[:, None] @ inverse.T
+            if cell is None:
+                sums += sampling.take(some).covariance_of_sums(influence)
             else:
-                sums += covariance(influence, sample.clusters[some])
-        spread = covariance(sums, sample.clusters[first]) if clustered else sums
-        return spread * (sample.rows - 1) / (sample.rows - size)
+                np.add.at(sums, cell[some], influence)
+        spread = cells.covariance_of_sums(sums) if cells else sums
+        return spread * (sampling.rows - 1) / (sampling.rows - size)
 
 
-def _equations(nuisances: Nuisances, terms: Terms, options: DML) -> list[_Equation]:
-    if needs_scores(nuisances) and options.basis != "constant":
-        ones = np.ones((nuisances.sample.rows, 1))
-        return [_Equation(nuisances, terms, own, ones, ones) for own in effect_scores(nuisances).T]
-    treatment = nuisances.treatment_residual
-    instrument = treatment if nuisances.sample.instrument is None else nuisances.lever
-    return [_Equation(nuisances, terms, nuisances.direct_outcome_residual, treatment, instrument)]
+def _equations(design: Design, terms: Terms, options: DML) -> list[_Equation]:
+    parts = [design.partially_linear()] if options.basis == "constant" else design.regressions()
+    return [_Equation(design.fitter, terms, residuals) for residuals in parts]
 
 
-def _refolded(nuisances: Nuisances, repeat: int) -> Nuisances:
+def _refolded(design: Design, repeat: int) -> Design:
     if not repeat:
-        return nuisances
-    other = nuisances.variant()
-    other.features = nuisances.features
-    other.folds = other.units.folds(nuisances.fold_count, nuisances.run.random("folds", repeat))
-    return other
+        return design
+    fitter, count = design.fitter, int(design.fitter.folds.max()) + 1
+    folds = design.sample.units.folds(count, fitter.run.random("folds", repeat))
+    return cross_fit(replace(fitter, folds=folds), fitter.run)
 
 
 def _root(matrix: Floats) -> Floats:
@@ -183,15 +180,15 @@ def _root(matrix: Floats) -> Floats:
     return spread[:, None] * axes * np.sqrt(sizes.clip(0))
 
 
-def _warnings(nuisances: Nuisances, options: DML, basis: Basis) -> list[Notice]:
-    sample, found = nuisances.sample, variance_weighted(nuisances)
+def _warnings(design: Design, options: DML, basis: Basis) -> list[Notice]:
+    sample, found = design.sample, design.caveats()
     if options.basis == "constant" and sample.covariates.shape[1] and not sample.randomized:
         message = (
             "This one effect gives more weight to the rows whose treatment varies more given the "
             "features and confounders. If effects differ, it is not their plain average."
         )
         found = [notice("variance_weighted", message)]
-    clusters = degrees_of_freedom(sample.clusters) + 1
+    clusters = sample.sampling.cluster_dof + 1
     if len(basis.terms) * _CLUSTERS_PER_TERM > clusters:
         message = (
             f"{len(basis.terms)} terms rest on {clusters:.0f} clusters, so intervals may be too "

@@ -5,29 +5,30 @@ each half grows a forest. One forest's kernel weights the lassos, the other's we
 their residuals, and the two ways round are pooled. `engine.orthogonal` holds the steps.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from engine.arrays import Array
-from engine.errors import notice
-from engine.estimators.steps.estimate import Estimate, variance_weighted
+from engine.core.arrays import Array
+from engine.core.errors import notice
+from engine.core.run import Run
+from engine.designs.design import Design
+from engine.estimators.steps.estimate import Estimate
 from engine.forest.bags import bag_shape
+from engine.forest.orthogonal.forests import Forests, held_out
+from engine.forest.orthogonal.halves import errors, halve
+from engine.forest.orthogonal.leaf import choose_leaf
+from engine.forest.orthogonal.targets import Targets, pose, threshold_equation
 from engine.model.effects import Effects
-from engine.nuisance import Nuisances
-from engine.orthogonal.equations import ARMS
-from engine.orthogonal.forests import Forests
-from engine.orthogonal.halves import errors, halve
-from engine.orthogonal.held_out import held_out
-from engine.orthogonal.leaf import choose_leaf
-from engine.orthogonal.predict import (
+from engine.model.orthogonal.equations import ARMS
+from engine.model.orthogonal.predict import (
     ForestPair,
     LinearEffects,
     QueriedOrthogonalForest,
     Reader,
     StoredOrthogonalForest,
 )
-from engine.orthogonal.problem import Problem, pose, threshold_equation
-from engine.orthogonal.quantiles import Quantiles
-from engine.run import Run
+from engine.model.orthogonal.quantiles import Quantiles
 from engine.spec.options import OrthogonalForest
 
 _ANCHORS = 64  # in each half, at most
@@ -35,36 +36,34 @@ _ANCHORS = 64  # in each half, at most
 _QUERY_ROWS, _QUERY_MICROSECONDS = 1000, 60e6
 
 
-def fit(
-    nuisances: Nuisances, options: OrthogonalForest, replicates: int | None, run: Run
-) -> Estimate:
-    sample, problem = nuisances.sample, pose(nuisances, options.quantiles)
-    halves = halve(problem, run.stage("fitting each half's lassos", 0, 0.1))
-    forests = Forests(problem, halves, nuisances.features, options)
+def fit(design: Design, options: OrthogonalForest, replicates: int | None, run: Run) -> Estimate:
+    sample, posed = design.sample, pose(design, options.quantiles)
+    halves = halve(posed, run.stage("fitting each half's lassos", 0, 0.1))
+    forests = Forests(posed, halves, design.fitter.features, options)
     leaf = options.min_leaf or choose_leaf(forests, run.stage("choosing the leaf size", 0.1, 0.4))
     count, size = bag_shape(options.trees, replicates)
     grown = forests.grow(leaf, (count, size), run.stage("growing trees", 0.4, 0.8))
     local = run.stage("fitting local lassos", 0.8, 0.95)
     fits = forests.local_fits(grown, local)
     linear, anchors = forests.residualise(grown, fits, _ANCHORS, local)
-    if problem.kind != ARMS:
-        _share_residuals(nuisances, problem, linear)
+    if posed.kind != ARMS:
+        design = _shared(design, posed, linear)
 
     last, effects = run.stage("predicting out of bag", 0.95, 1), None
     equation, scale = forests.means
     reader: Reader = LinearEffects(equation.layout, scale)
     values = forests.values(equation, linear)
     bags = grown.filled(values)
-    judged = unseen = held_out(bags, reader, nuisances.features, values, last)
-    if options.quantiles and problem.grid is not None:
+    judged = unseen = held_out(bags, reader, design.fitter.features, values, last)
+    if options.quantiles and posed.grid is not None:
         levels = options.quantiles
-        equation, reader = threshold_equation(problem), Quantiles(problem.grid, np.array(levels))
+        equation, reader = threshold_equation(posed), Quantiles(posed.grid, np.array(levels))
         effects = [{"treatment": arm, "quantile": q} for arm in sample.effect_names for q in levels]
         values = forests.values(equation, linear)
         bags = grown.filled(values)
-        judged = held_out(bags, reader, nuisances.features, values, last.silent())
+        judged = held_out(bags, reader, design.fitter.features, values, last.silent())
 
-    pair, warnings = ForestPair(grown.trees, count, reader), variance_weighted(nuisances)
+    pair, warnings = ForestPair(grown.trees, count, reader), design.caveats()
     details = {"trees": count * size, "bags": count, "min_leaf": leaf}
     predictor: Effects
     if options.local == "query":
@@ -84,23 +83,24 @@ def fit(
         effects=effects,
         max_rows=max_rows,
         judged=judged,
+        design=design,
     )
 
 
-def _share_residuals(nuisances: Nuisances, problem: Problem, linear: Array) -> None:
+def _shared(design: Design, posed: Targets, linear: Array) -> Design:
     """Stack the shared residuals with the local ones, for the scores that follow the fit.
 
     A global lasso cannot see that the confounders' coefficients change with the effect. Averages
     by group and the calibration test would inherit that bias, which the forest itself avoids.
     """
-    sample = nuisances.sample
-    shared = np.c_[nuisances.treatment_residual, nuisances.outcome_residual]
-    if sample.instrument is not None:
-        shared = np.c_[shared, nuisances.instrument_residual]
-    gap = shared - errors(problem.observed, linear, problem.logistic) * problem.unit
-    share = sample.weight @ (gap * shared) / (sample.weight @ gap**2).clip(1e-300)
-    stacked = shared - share.clip(0, 1) * gap
-    nuisances.treatment_residual = stacked[:, : sample.effects].copy()
-    nuisances.outcome_residual = stacked[:, sample.effects].copy()
-    if sample.instrument is not None:
-        nuisances.instrument_residual = stacked[:, -1].copy()
+    own, effects = design.residuals, design.sample.effects
+    shared = np.c_[own.treatment, own.outcome]
+    if own.instrument is not None:
+        shared = np.c_[shared, own.instrument]
+    gap = shared - errors(posed.observed, linear, posed.logistic) * posed.unit
+    share = own.weight @ (gap * shared) / (own.weight @ gap**2).clip(1e-300)
+    treatment, outcome, instrument = np.hsplit(
+        shared - share.clip(0, 1) * gap, [effects, effects + 1]
+    )
+    own = replace(own, treatment=treatment.copy(), outcome=outcome[:, 0].copy())
+    return design.with_residuals(replace(own, instrument=instrument if instrument.size else None))

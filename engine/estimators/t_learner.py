@@ -1,20 +1,20 @@
 """The T-learner: one outcome model per arm, and τ(x) = μ_arm(x) − μ_control(x)."""
 
+from engine.core.run import Run
+from engine.designs.arms import Arms
 from engine.estimators.steps.estimate import Estimate, replicate
 from engine.estimators.steps.projection import on_features
 from engine.learners.choose import learn_each
 from engine.learners.task import Tuned, combine
 from engine.model.join import join
 from engine.model.predictors import Predictor, Sum
-from engine.nuisance import Nuisances
-from engine.run import Run
 from engine.spec.options import TLearner
 
 
-def fit(nuisances: Nuisances, options: TLearner, replicates: int | None, run: Run) -> Estimate:
-    contrasts = contrast(arm_models(nuisances, run), *range(1, nuisances.sample.effects + 1))
-    effects = on_features(nuisances, contrasts, options.learners.final, run)
-    return replicate(nuisances, effects, replicates, run)
+def fit(design: Arms, options: TLearner, replicates: int | None, run: Run) -> Estimate:
+    contrasts = contrast(arm_models(design, run), *range(1, design.sample.effects + 1))
+    effects = on_features(design, contrasts, options.learners.final, run)
+    return replicate(design, effects, replicates, run)
 
 
 def contrast(models: list[Tuned], *arms: int) -> Tuned:
@@ -26,9 +26,9 @@ def contrast(models: list[Tuned], *arms: int) -> Tuned:
     return combine(build, models[0], *(models[arm] for arm in arms))
 
 
-def arm_models(nuisances: Nuisances, run: Run) -> list[Tuned]:
+def arm_models(design: Arms, run: Run) -> list[Tuned]:
     """The outcome's regression on the covariates within each arm, control first."""
-    outcome, learner = nuisances.sample.outcome, nuisances.learners.outcome
+    outcome, learner = design.sample.outcome, design.fitter.learners.outcome
     return learn_each(
-        learner, (nuisances.task(outcome, rows) for rows in nuisances.indicators.T), run
+        learner, (design.fitter.task(outcome, rows) for rows in design.sample.indicators.T), run
     )

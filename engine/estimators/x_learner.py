@@ -6,24 +6,27 @@ on the covariates within each arm, and the two regressions are blended by the pr
 
 from dataclasses import replace
 
-from engine.arrays import Floats
+from engine.core.arrays import Floats
+from engine.core.run import Run
+from engine.designs.arms import Arms
+from engine.designs.assignment import pair_models
 from engine.estimators.steps.estimate import Estimate, replicate, side_by_side
 from engine.estimators.steps.projection import Stage, chain, on_features
 from engine.estimators.t_learner import arm_models
 from engine.learners.task import Task, Tuned, combine
 from engine.model.predictors import Blend, Predictor
-from engine.nuisance import Nuisances
-from engine.run import Run
 from engine.spec.options import XLearner
 
 
-def fit(nuisances: Nuisances, options: XLearner, replicates: int | None, run: Run) -> Estimate:
-    final, outcome = options.learners.final, nuisances.sample.outcome
-    control, *others = arm_models(nuisances, run)
+def fit(design: Arms, options: XLearner, replicates: int | None, run: Run) -> Estimate:
+    final, outcome = options.learners.final, design.sample.outcome
+    control, *others = arm_models(design, run)
 
     def imputed(arm: int, sign: int) -> Stage:
         def stage(other_arm: Floats) -> Task:
-            task = nuisances.task(sign * (outcome - other_arm[:, 0]), nuisances.indicators[:, arm])
+            task = design.fitter.task(
+                sign * (outcome - other_arm[:, 0]), design.sample.indicators[:, arm]
+            )
             return replace(task, binary=False)
 
         return stage
@@ -37,11 +40,11 @@ def fit(nuisances: Nuisances, options: XLearner, replicates: int | None, run: Ru
     sources = [(control, treated_stages), *((other, [imputed(0, -1)]) for other in others)]
     quiet = run.silent()
     shares, (among_treated, *among_control) = quiet.each(
-        lambda: _fitted_once(side_by_side(nuisances.pair_models)),
-        lambda: quiet.map(lambda source: chain(nuisances, *source, final, run), sources),
+        lambda: _fitted_once(side_by_side(design.assignment.models or pair_models(design.fitter))),
+        lambda: quiet.map(lambda source: chain(design, *source, final, run), sources),
     )
     blended = combine(build, shares, among_treated, side_by_side(among_control))
-    return replicate(nuisances, on_features(nuisances, blended, final, run), replicates, run)
+    return replicate(design, on_features(design, blended, final, run), replicates, run)
 
 
 def _fitted_once(shares: Tuned) -> Tuned:

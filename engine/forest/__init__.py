@@ -1,1 +1,1 @@
-"""The honest forest: growing, leaf moments and their solution."""
+"""Honest trees and forests: the grower, its split rules, and little bags."""

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Floats, Ints
-from engine.errors import InputError
+from engine.core.arrays import Array, Bins, Floats, Ints
+from engine.core.errors import InputError
+from engine.core.resample import Units
+from engine.core.run import Run
 from engine.forest.grow import Growth, leaf_means
-from engine.forest.moments import Moments
-from engine.forest.predict import MomentForest, solve_rows, sum_moments
-from engine.inference.resample import Units
+from engine.model.forest import MomentForest, solve_rows, sum_moments
 from engine.model.inputs import Inputs
+from engine.model.moments import Moments
 from engine.model.trees import MAX_COLUMNS, Trees
-from engine.run import Run
 
 # From the uint32 rows that shape a tree, and a seed, to its nodes and sets.
 Grow = Callable[[Array, int], tuple[Ints, Bins]]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Bools, Floats, Ints
+from engine.core.arrays import Array, Bins, Bools, Floats, Ints
+from engine.core.kernel import kernel
 from engine.forest.grow import Growth, grower
-from engine.forest.moments import solve, workspace
 from engine.forest.split import Search
-from engine.kernel import kernel
 from engine.model.inputs import BINS
+from engine.model.moments import solve, workspace
 
 
 @kernel

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Bools, Floats, Ints
-from engine.forest.moments import solve, workspace
+from engine.core.arrays import Array, Bins, Bools, Floats, Ints
+from engine.core.kernel import inlined, kernel
 from engine.forest.split import MAX_ROWS, Search, best_split, new_search
-from engine.kernel import inlined, kernel
 from engine.model.inputs import BINS
+from engine.model.moments import solve, workspace
 from engine.model.trees import MAX_NODES, find_leaves, pack
 
 # Past this many rows a tree's data leave the processor's cache. A node that holds under one in

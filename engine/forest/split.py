@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Bools, Floats, Ints
-from engine.kernel import kernel
+from engine.core.arrays import Array, Bins, Bools, Floats, Ints
+from engine.core.kernel import kernel
 from engine.model.inputs import BINS
 
 # The counts' width. A larger node chooses its split on evenly spaced rows.

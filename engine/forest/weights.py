@@ -8,19 +8,19 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Bools, Floats
-from engine.errors import InputError
+from engine.core.arrays import Array, Bins, Bools, Floats
+from engine.core.errors import InputError
+from engine.core.resample import Units
+from engine.core.run import Run
+from engine.designs.sample.sample import Sample
 from engine.forest.bags import honest_halves
-from engine.forest.predict import MomentForest
-from engine.inference.resample import Units
+from engine.forest.orthogonal import sampling
 from engine.model.effects import Replicated
+from engine.model.forest import MomentForest
 from engine.model.model import Model
+from engine.model.orthogonal.predict import QueriedOrthogonalForest, StoredOrthogonalForest
 from engine.model.predictors import TreeSum
 from engine.model.trees import Trees, find_leaves
-from engine.orthogonal import sampling
-from engine.orthogonal.predict import QueriedOrthogonalForest, StoredOrthogonalForest
-from engine.run import Run
-from engine.sample.sample import Sample
 from engine.spec.options import OrthogonalForest
 
 WEIGHING = ("causal_tree", "causal_forest", "orthogonal_forest")
@@ -65,7 +65,7 @@ def tree_filling(units: Units, run: Run) -> Bools:
 
 def _filled_trees(model: Model, sample: Sample) -> tuple[Trees, Iterable[Array]]:
     """The model's trees, and the rows that fill each."""
-    predictor, units, run = model.predictor, Units.of(sample), Run(model.spec.seed)
+    predictor, units, run = model.predictor, sample.units, Run(model.spec.seed)
     if isinstance(predictor, MomentForest):
         return predictor.trees, _bag_fillings(predictor, units, run)
     if isinstance(predictor, Replicated) and isinstance(predictor.point, TreeSum):

@@ -7,13 +7,13 @@ import lightgbm
 import numpy as np
 from scipy.special import logit
 
-from engine.arrays import Bools, Floats, Ints
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.run import Run
 from engine.learners.export import export
-from engine.learners.options import Boosting, RandomForest
 from engine.learners.task import Task, Tuned, predict
 from engine.model.inputs import Inputs
 from engine.model.predictors import Predictor, Sum, TreeSum
-from engine.run import Run
+from engine.spec.learners import Boosting, RandomForest
 
 # OpenMP's waiting threads starve other processes, so threads go to folds and replicates.
 _FIXED = {"num_threads": 1, "verbose": -1, "force_col_wise": True, "deterministic": True}

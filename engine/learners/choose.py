@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from functools import partial
 
-from engine.learners import boosting, kernel_ridge, linear, network, options, smooth
+from engine.core.run import Run
+from engine.learners import boosting, kernel_ridge, linear, network, smooth
 from engine.learners.task import Task, Tuned, combine
 from engine.model.predictors import Link
-from engine.run import Run
+from engine.spec import learners as options
 
 
 def learn(chosen: options.LearnerOptions, task: Task, run: Run) -> Tuned:

@@ -5,12 +5,12 @@ from itertools import product
 
 import numpy as np
 
-from engine.arrays import Array, Floats
+from engine.core.arrays import Array, Floats
+from engine.core.run import Run
 from engine.learners.basis import Profile, profile
 from engine.learners.task import Task, predict
 from engine.model.predictors import Predictor
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, Factor, Term, Terms
-from engine.run import Run
 
 LINES, CURVES, LABELS, PAIRS, ARM_LINES = range(5)
 

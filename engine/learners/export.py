@@ -5,7 +5,7 @@ import re
 import lightgbm
 import numpy as np
 
-from engine.arrays import Array, Bins, Floats, Ints
+from engine.core.arrays import Array, Bins, Floats, Ints
 from engine.model.inputs import BINS
 from engine.model.predictors import TreeSum
 from engine.model.trees import Trees, pack

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
-from engine.kernel import kernel
+from engine.core.arrays import Floats, Ints
+from engine.core.kernel import kernel
 
 _BURN_IN = 30
 SWEEPS = 200
 DRAWS = 25
 
 
-class Problem(NamedTuple):
+class Regression(NamedTuple):
     """The target has variance 1. Within a group the terms are uncorrelated, with variance 1."""
 
     correlation: Floats
@@ -30,7 +30,7 @@ class Problem(NamedTuple):
 
 
 @kernel
-def sample(problem: Problem, seed: int, kept: int) -> tuple[Floats, Floats, Floats]:
+def sample(problem: Regression, seed: int, kept: int) -> tuple[Floats, Floats, Floats]:
     """The posterior mean, (DRAWS, terms) draws, and each group's probability of being present."""
     correlation, slopes, shape, starts, kind, absent, rows = problem
     np.random.seed(seed)  # noqa: NPY002 (numba keeps this state per thread)

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from engine.arrays import Floats, Ints
+from engine.core.arrays import Floats, Ints
+from engine.core.run import Run
 from engine.learners.products import cross_products
 from engine.learners.task import Task
 from engine.model.predictors import Affine, Predictor
-from engine.run import Run
 
 _BLOCK = 512
 # Rows go to the threads in pieces, whose size must not depend on the number of threads.
@@ -98,3 +98,13 @@ def others(grams: list[Gram], fold: int) -> Gram:
 
 def affine(basis: Predictor, coefficients: Floats) -> Affine:
     return Affine.of(basis, coefficients[1:], coefficients[0])
+
+
+def independent(gram: Floats, floor: Floats) -> list[int]:
+    """The terms whose variance left by the earlier ones is above their floor."""
+    left, kept = gram.copy(), []
+    for term in range(len(gram)):
+        if left[term, term] > floor[term]:
+            kept.append(term)
+            left -= np.outer(left[:, term] / left[term, term], left[term])
+    return kept

@@ -6,13 +6,13 @@ A fixed number of features makes the time linear in the rows, and the model's si
 import numpy as np
 from sklearn.kernel_approximation import RBFSampler
 
-from engine.arrays import Bools, Floats
+from engine.core.arrays import Bools, Floats
+from engine.core.run import Run
 from engine.learners.basis import linear_terms
 from engine.learners.gram import Gram, affine, gram
-from engine.learners.options import KernelRidge
 from engine.learners.task import Task, Tuned
 from engine.model.predictors import Affine, Link, Predictor
-from engine.run import Run
+from engine.spec.learners import KernelRidge
 
 _PENALTIES = np.geomspace(1e-8, 10, 28)
 # Length scales, as multiples of the root of the number of columns.

@@ -7,13 +7,13 @@ from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
-from engine.arrays import Bools, Floats, Ints
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.run import Run
 from engine.learners.basis import additive_terms
 from engine.learners.gram import Gram, affine, fold_grams, gram, others
-from engine.learners.options import Lasso, Linear
 from engine.learners.task import Task, Tuned
 from engine.model.predictors import Predictor
-from engine.run import Run
+from engine.spec.learners import Lasso, Linear
 
 # Iterations are capped on purpose, and cross-validation judges the result as it stands.
 warnings.filterwarnings("ignore", category=ConvergenceWarning)

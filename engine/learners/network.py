@@ -3,13 +3,13 @@
 import numpy as np
 from sklearn.neural_network import MLPRegressor
 
-from engine.arrays import Bools, Floats, Ints
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.run import Run
 from engine.learners.basis import linear_terms
-from engine.learners.options import NeuralNetwork
 from engine.learners.task import Task, Tuned, predict
 from engine.model.predictors import Affine, Link, Predictor, constant
 from engine.model.terms import Terms
-from engine.run import Run
+from engine.spec.learners import NeuralNetwork
 
 _PENALTIES = (30.0, 8.0, 2.0)
 # Up to this many rows, quasi-Newton steps on all of them; past it, small batches.

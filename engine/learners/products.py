@@ -9,8 +9,8 @@ from itertools import chain
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
-from engine.kernel import kernel
+from engine.core.arrays import Floats, Ints
+from engine.core.kernel import kernel
 
 # The share of the rows from which BLAS is the quicker way to multiply a term.
 _COMMON = 0.2

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engine.arrays import Bools, Floats
+from engine.core.arrays import Bools, Floats
+from engine.core.run import Run
 from engine.learners import gibbs
 from engine.learners.basis import profile
 from engine.learners.components import (
@@ -22,7 +23,6 @@ from engine.learners.gram import Gram, affine, fold_grams, gram, others
 from engine.learners.task import Task, Tuned
 from engine.model.predictors import Affine, Predictor
 from engine.model.terms import Terms
-from engine.run import Run
 
 # A curve or interaction less likely than this is dropped from later fits, which makes them cheap.
 _UNLIKELY = 0.03
@@ -86,7 +86,7 @@ class Structure:
         absent = np.array([_ABSENT[kind] for kind in range(len(_ABSENT))])
         absent[PAIRS] += max(self._considered - np.sum(kinds == PAIRS), 0)
         scale = np.sqrt(sums.covariance[-1, -1])
-        problem = gibbs.Problem(
+        problem = gibbs.Regression(
             rotation.T @ spread,
             rotation.T @ sums.covariance[:-1, -1] / (scale or 1),
             sizes[keep],

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit
 
-from engine.arrays import Bools, Floats, Ints
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.run import Run
 from engine.model.inputs import Inputs
 from engine.model.predictors import Predictor
-from engine.run import Run
 
 # Rows at a time, so that no expansion of all rows is ever in memory.
 BLOCK = 8192
@@ -65,7 +65,7 @@ class Task:
         return float(self.weight[rows] @ error**2)
 
 
-class Fit(Protocol):
+class Refit(Protocol):
     def __call__(self, rows: Bools | None = None, target: Floats | None = None) -> Predictor:
         """Learn again with the tuned settings, on some rows or for another target."""
 
@@ -75,7 +75,7 @@ class Tuned:
     """A learner whose settings were chosen by cross-validation."""
 
     folds: Sequence[Predictor]  # the k-th never saw fold k
-    fit: Fit
+    fit: Refit
 
     def out_of_fold(self, inputs: Inputs, folds: Ints, run: Run) -> Floats:
         found = np.empty((inputs.rows, self.folds[0].outputs))

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.arrays import Array, Floats
+from engine.core.arrays import Array, Floats
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, part, require
 

@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from engine.arrays import Floats
-from engine.kernel import kernel
+from engine.core.arrays import Floats
+from engine.core.kernel import kernel
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import part, require
 from engine.model.predictors import Predictor
@@ -86,7 +86,7 @@ class PerEffect:
 
 @part
 class Allowance:
-    """Room for smoothing bias: see `engine.inference.bias`.
+    """Room for smoothing bias: see `engine.estimators.steps.bias`.
 
     Each effect has a predictor. Its first output is the likely distance to the true effect, and
     the others' squares add up to that distance's variance.

@@ -12,11 +12,11 @@ import safetensors
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
-import engine.forest.predict  # these define parts that a file can name
 import engine.model.cells
-import engine.orthogonal.predict  # noqa: F401
-from engine.arrays import Array
-from engine.errors import InputError
+import engine.model.forest  # these define parts that a file can name
+import engine.model.orthogonal.predict  # noqa: F401
+from engine.core.arrays import Array
+from engine.core.errors import InputError
 from engine.model.effects import Allowance
 from engine.model.inputs import Binning
 from engine.model.model import Model

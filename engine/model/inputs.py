@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from engine.arrays import Bins, Bools, Floats, Ints
-from engine.kernel import kernel
+from engine.core.arrays import Bins, Bools, Floats, Ints
+from engine.core.kernel import kernel
+from engine.core.run import SERIAL, Run
 from engine.model.parts import expect, expect_within, part
-from engine.run import SERIAL, Run
 
 BINS = 256
 # Gaps take the first or last bin. Numbers keep this far from both, so that merged bins never mix

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from engine.arrays import Ints
+from engine.core.arrays import Ints
 from engine.model.predictors import (
     Affine,
     Blend,

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.arrays import Floats
-from engine.errors import InputError, Notice, notice
-from engine.inference.sandwich import critical_value
-from engine.kernel import kernel
+from engine.core.arrays import Floats
+from engine.core.errors import InputError, Notice, notice
+from engine.core.kernel import kernel
+from engine.core.run import Run
+from engine.core.sampling import critical_value
 from engine.model.effects import Allowance, Effects
 from engine.model.inputs import Binning
-from engine.run import Run
 from engine.spec.spec import ModelSpec
 from engine.table.schema import FeatureSchema
 

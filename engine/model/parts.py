@@ -10,7 +10,7 @@ from typing import Any, TypeVar, dataclass_transform
 import numpy as np
 from numpy.typing import DTypeLike
 
-from engine.arrays import Array
+from engine.core.arrays import Array
 
 Class = TypeVar("Class", bound=type)
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import expit
 
-from engine.arrays import Bins, Floats, Ints
-from engine.kernel import kernel
+from engine.core.arrays import Bins, Floats, Ints
+from engine.core.kernel import kernel
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, expect_within, part, require
 from engine.model.terms import Terms

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
-from engine.kernel import inlined, kernel
+from engine.core.arrays import Floats, Ints
+from engine.core.kernel import inlined, kernel
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, expect_within, part
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays import Array, Bins, Ints
-from engine.kernel import inlined, kernel
+from engine.core.arrays import Array, Bins, Ints
+from engine.core.kernel import inlined, kernel
 from engine.model.inputs import BINS, Widths
 from engine.model.parts import expect, expect_within, part, require
 

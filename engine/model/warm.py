@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from engine.forest.predict import MomentForest
 from engine.model.effects import Replicated
+from engine.model.forest import MomentForest
 from engine.model.inputs import BINS, Binning
 from engine.model.model import bound
+from engine.model.orthogonal import predict as orthogonal
 from engine.model.predictors import TreeSum, constant
 from engine.model.trees import Trees, pack
-from engine.orthogonal import predict as orthogonal
 
 
 def warm_up() -> None:

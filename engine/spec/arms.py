@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.table.labels import find_label, label_key
 from engine.table.wording import counted, listed, quoted
 
@@ -66,3 +66,11 @@ def match_propensity(
 
 def invalid_propensity(problem: str, **details: object) -> InputError:
     return InputError("invalid_propensity", f"The propensity {problem}", **details)
+
+
+def arm_position(label: object, arms: tuple[str, ...], field: str) -> int:
+    position = find_label(label, arms)
+    if position is None:
+        message = f"`{field}` names {quoted(label)}, but the arms are {listed(arms)}."
+        raise InputError("unknown_arm", message, arms=list(arms))
+    return position

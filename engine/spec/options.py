@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from engine.learners.options import Lasso, Learners, LearnersWithFinal, Options
+from engine.spec.learners import Lasso, Learners, LearnersWithFinal, Options
 
 _MinLeaf = Annotated[
     int | None,

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from engine.errors import InputError
-from engine.learners.options import Options, typed
+from engine.core.errors import InputError
 from engine.spec import options
-from engine.spec.support import check_options, check_table
+from engine.spec.conflicts import check_options, check_table
+from engine.spec.learners import Options, typed
 from engine.table.summary import TableSummary
 
 if TYPE_CHECKING:

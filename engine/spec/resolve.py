@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from engine.errors import InputError, LimitError
-from engine.limits import Limits
+from engine.core.errors import InputError, LimitError
+from engine.core.limits import Limits
 from engine.spec.arms import check_arm_sizes, invalid_propensity, match_propensity, order_arms
 from engine.spec.registry import check_support
 from engine.spec.roles import check_columns, check_roles

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.spec.arms import check_arm_sizes, invalid_propensity
 from engine.spec.spec import Measure, ModelSpec
 from engine.table.labels import merge_spellings

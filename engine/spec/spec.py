@@ -16,6 +16,8 @@ from pydantic import (
 from engine.spec.registry import DEFAULT_ESTIMATOR, EstimatorOptions
 from engine.table.spelling import Spelling
 
+# Above any real amount of money, and far from overflow once squared.
+MOST = 1e15
 Estimand = Literal["ate", "att", "atc", "overlap", "late"]
 Propensity = Literal["randomized"] | dict[str, Annotated[float, Field(strict=True)] | str]
 
@@ -81,7 +83,7 @@ class Bootstrap(Part):
         return self
 
 
-def _named(value: Any) -> Any:
+def named(value: Any) -> Any:
     return {"column": value} if isinstance(value, str) else value
 
 
@@ -89,8 +91,8 @@ def _shape(value: Any) -> str:
     return "list" if isinstance(value, list | tuple) else "one"
 
 
-OneOutcome = Annotated[Outcome, BeforeValidator(_named, json_schema_input_type=str | Outcome)]
-OneTreatment = Annotated[Treatment, BeforeValidator(_named, json_schema_input_type=str | Treatment)]
+OneOutcome = Annotated[Outcome, BeforeValidator(named, json_schema_input_type=str | Outcome)]
+OneTreatment = Annotated[Treatment, BeforeValidator(named, json_schema_input_type=str | Treatment)]
 Treatments = Annotated[
     Annotated[OneTreatment, Tag("one")]
     | Annotated[list[OneTreatment], Field(min_length=1), Tag("list")],

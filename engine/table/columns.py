@@ -6,8 +6,8 @@ from typing import Literal, TypeVar
 import numpy as np
 import polars as pl
 
-from engine.arrays import Floats, Ints
-from engine.errors import InputError
+from engine.core.arrays import Floats, Ints
+from engine.core.errors import InputError
 from engine.table.dates import MICROSECONDS_A_DAY, read_dates, within_calendar
 from engine.table.spelling import Spelling, is_gap, read_booleans, read_numbers
 from engine.table.wording import quoted

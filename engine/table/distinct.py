@@ -5,7 +5,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute
 
-from engine.arrays import Ints
+from engine.core.arrays import Ints
 from engine.table.columns import tidy
 
 _SAMPLE = 1024

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
-from engine.arrays import Bools, Floats
-from engine.errors import InputError, Notice, notice
+from engine.core.arrays import Bools, Floats
+from engine.core.errors import InputError, Notice, notice
 from engine.table.columns import LARGEST, ColumnType, as_numbers, tidy, unreadable
 from engine.table.distinct import factorize
 from engine.table.labels import (

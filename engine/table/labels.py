@@ -6,7 +6,7 @@ from datetime import datetime, time
 
 import polars as pl
 
-from engine.errors import Notice, notice
+from engine.core.errors import Notice, notice
 from engine.table.columns import tidy
 from engine.table.distinct import count_values
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS

@@ -3,14 +3,15 @@
 import numpy as np
 import polars as pl
 
-from engine.errors import Notice, notice
-from engine.sample.sample import MAX_LABELS
+from engine.core.errors import Notice, notice
 from engine.table.columns import ColumnType, as_numbers, column_type, tidy
 from engine.table.feature import Feature
 from engine.table.labels import count_labels, merge_spellings
 from engine.table.spelling import Spelling
 from engine.table.wording import quoted
 
+# A label's code must fit a byte beside the bin for missing values.
+MAX_LABELS = 254
 # A feature with more pooled labels than this is an id; listing them would bloat the model.
 LISTED_RARE_LABELS = 10_000
 

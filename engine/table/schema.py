@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
-from engine.arrays import Bools, Floats, Ints
-from engine.errors import InputError, Notice
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.errors import InputError, Notice
 from engine.table.columns import take
 from engine.table.feature import Feature
 from engine.table.wording import listed, near_match, quoted

@@ -3,7 +3,7 @@
 import polars as pl
 from pydantic import BaseModel, Field
 
-from engine.errors import Notice
+from engine.core.errors import Notice
 from engine.table.columns import LARGEST, ColumnType, blank, column_type, tidy
 from engine.table.distinct import count_values
 from engine.table.labels import add_labels

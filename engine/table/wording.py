@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 # A message shows this many items, and a warning's details this many rows.
 SHOWN = 10

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from app import examples
 from app.body import check_depth
 from bench.service import until
-from engine.errors import InputError
+from engine.core.errors import InputError
 from store.settings import Settings
 from tests.services import ADMIN_KEY, ROOT, ROWS, copy_model, new_name, refused, spec
 

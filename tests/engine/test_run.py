@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from engine.run import Run
+from engine.core.run import Run
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

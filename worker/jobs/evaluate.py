@@ -2,8 +2,8 @@
 
 from threadpoolctl import threadpool_limits
 
-from engine.evaluation.unseen.evaluate import evaluate
-from engine.run import Run
+from engine.core.run import Run
+from engine.decisions.unseen.evaluate import evaluate
 from store.leases import Outcome
 from worker.attempt import Attempt
 from worker.jobs.judging import HOLDOUT, Judging

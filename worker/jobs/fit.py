@@ -1,6 +1,6 @@
 """The job that fits a model."""
 
-from engine.evaluation import evidence
+from engine.evidence import file as evidence
 from engine.fit import fit
 from engine.model.file import save
 from engine.spec.spec import ModelSpec
@@ -22,7 +22,7 @@ def run(attempt: Attempt) -> Outcome:
     )
     attempt.progress(0.98, "saving")
     save(fitted.model, attempt.output / MODEL_FILE)
-    evidence.save(fitted, frame, attempt.output / evidence.FILE)
+    fitted.save_evidence(frame, attempt.output / evidence.FILE)
     record = fitted.model.describe()
     result = {key: record[key] for key in ("average_effects", "warnings")}
     return Outcome(result, Draft(MODEL, name, record, dataset))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from engine.core.errors import InputError
 from engine.decisions.policy import Policy
-from engine.errors import InputError
-from engine.evaluation.unseen.request import EvaluationOptions, check_evaluation
-from engine.evaluation.unseen.rows import (
+from engine.decisions.unseen.request import EvaluationOptions, check_evaluation
+from engine.decisions.unseen.rows import (
     Candidate,
     Unseen,
     check_variation,
@@ -18,8 +18,8 @@ from engine.evaluation.unseen.rows import (
     read_unseen,
 )
 from engine.model.file import load
+from store.contents import Fetch, Find, evidence_of, policy_of, read_columns
 from store.versions import MODEL, MODEL_FILE, POLICY
-from worker.stored import Fetch, Find, evidence_of, policy_of, read_columns
 
 HOLDOUT = "holdout"
 

@@ -4,14 +4,14 @@ import zlib
 
 from threadpoolctl import threadpool_limits
 
+from engine.core.run import Run
 from engine.decisions.learn import unjudged
 from engine.decisions.request import PolicyOptions
 from engine.decisions.training import train
-from engine.run import Run
+from store.contents import evidence_of
 from store.leases import Outcome
 from store.versions import MODEL, POLICY, Draft
 from worker.attempt import Attempt
-from worker.stored import evidence_of
 
 
 def run(attempt: Attempt) -> Outcome:

@@ -1,11 +1,11 @@
 """The job that scores a stored dataset into a file."""
 
+from engine.core.run import Run
 from engine.decisions.scoring import ScoreOptions, score_file
-from engine.run import Run
+from store.contents import policy_of
 from store.leases import Outcome
 from store.versions import MODEL, POLICY
 from worker.attempt import Attempt
-from worker.stored import policy_of
 
 
 def run(attempt: Attempt) -> Outcome:

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 
 from store.errors import Unavailable
+from store.problems import problem
 from store.store import Store
-from worker.problems import problem
 from worker.queues.launchers import Launcher
 
 log = logging.getLogger("cate.sweep")

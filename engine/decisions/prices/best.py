@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from engine.arrays import Array, Floats
-from engine.decisions.economics import MOST
+from engine.core.arrays import Array, Floats
+from engine.core.errors import InputError, LimitError, Notice, notice
 from engine.decisions.prices import search as layout
 from engine.decisions.prices.request import Column, Pricing
 from engine.decisions.prices.search import find_prices
-from engine.errors import InputError, LimitError, Notice, notice
 from engine.model.model import Model, Prediction
+from engine.spec.spec import MOST
 from engine.table.wording import LISTED_ROWS, listed, quoted, row_list
 
 # The search visits every corner of the bounds, or every combination of candidates.

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
 
-from engine.decisions.economics import MOST
-from engine.spec.spec import Part
+from engine.spec.spec import MOST, Part
 
 
 class Column(Part):

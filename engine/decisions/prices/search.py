@@ -12,8 +12,8 @@ import math
 
 import numpy as np
 
-from engine.arrays import Array, Bools, Floats
-from engine.kernel import kernel
+from engine.core.arrays import Array, Bools, Floats
+from engine.core.kernel import kernel
 
 # The layout of `given`, (fields, prices, rows). NaN is a field left out.
 COST, CURRENT, BASELINE, MINIMUM, MAXIMUM, MAX_CHANGE = range(6)

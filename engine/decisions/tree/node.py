@@ -3,9 +3,9 @@
 import numpy as np
 from pydantic import Field
 
-from engine.arrays import Bools, Floats, Ints
-from engine.evaluation.bins import value_text
+from engine.core.arrays import Bools, Floats, Ints
 from engine.spec.spec import Part
+from engine.table.conditions import PROSE, Condition
 from engine.table.feature import Feature
 from engine.table.schema import FeatureSchema
 
@@ -24,20 +24,17 @@ class Split(Part):
         return left | np.isnan(values) if self.missing_left else left
 
     def wording(self, feature: Feature, left: bool) -> str:
-        parts = []
+        condition = Condition(feature, self.missing_left == left)
         if feature.labels is not None:
-            names = [*feature.labels, "(rare labels)"][: feature.codes]
-            side = [name for code, name in enumerate(names) if (code in self.codes) == left]
-            parts += [" or ".join(side)] if side else []
+            codes = [code for code in range(feature.codes) if (code in self.codes) == left]
+            condition = condition._replace(among=codes)
         elif self.at is None:
-            parts += [] if left else ["known"]
-        elif feature.type == "boolean":
-            parts.append("false" if left else "true")
+            condition = condition._replace(among=[] if left else None)
         else:
-            parts.append(f"{'at most' if left else 'above'} {value_text(feature, self.at)}")
-        if self.missing_left == left and feature.had_missing:
-            parts.append("missing")
-        return f"{feature.name} is {' or '.join(parts)}"
+            condition = (
+                condition._replace(high=self.at) if left else condition._replace(low=self.at)
+            )
+        return condition.text(PROSE)
 
 
 class Node(Part):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from engine.arrays import Bins, Floats
-from engine.kernel import kernel
+from engine.core.arrays import Bins, Floats
+from engine.core.kernel import kernel
 
 BINS = 32
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.arrays import Bins, Floats, Ints
+from engine.core.arrays import Bins, Floats, Ints
+from engine.core.sampling import Sampling
 from engine.decisions.tree.node import Node, Split
 from engine.decisions.tree.scan import BINS, best_split
-from engine.evaluation.bins import quantile_edges, short_edges
-from engine.evaluation.sampling import Sampling
+from engine.evidence.bins import quantile_edges, short_edges
 
 # The search costs the square of the columns, so only the most promising enter it.
 _COLUMNS = 16

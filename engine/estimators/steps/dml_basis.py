@@ -2,23 +2,22 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from engine.arrays import Bools, Floats
-from engine.errors import Notice, notice
-from engine.estimators.steps.naming import features_of, written
-from engine.estimators.steps.partition import enough, sides
-from engine.evaluation.projection import independent
+from engine.core.arrays import Bools, Floats
+from engine.core.errors import Notice, notice
+from engine.designs.design import Design
+from engine.estimators.steps.partition import enough
 from engine.learners.basis import profile
-from engine.learners.gram import gram
+from engine.learners.gram import gram, independent
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, MISSING, Factor, Term, Terms
-from engine.nuisance import Nuisances
+from engine.spec.conflicts import check_coefficients
 from engine.spec.options import DML
-from engine.spec.support import check_coefficients
+from engine.table.conditions import written
 from engine.table.feature import Feature
 from engine.table.wording import listed
 
@@ -31,7 +30,7 @@ _COLLINEAR = 1e-10
 class Basis:
     terms: list[Term]
     scaling: Floats
-    features: list[Feature]
+    features: Sequence[Feature]
     warnings: list[Notice]
 
     @property
@@ -63,21 +62,21 @@ class Basis:
             return f"{feature.name} = {written(feature, factor.knot)}"
         if factor.kind in (ABOVE, BELOW):
             mean, spread = self.scaling[:2, factor.column]
-            ends = feature.name, written(feature, mean + factor.knot * spread)
+            ends = feature.name, written(feature, mean + factor.knot * spread, 6)
             return "max({} - {}, 0)".format(*ends[:: 1 if factor.kind == ABOVE else -1])
         return f"{feature.name} is missing" if factor.kind == MISSING else feature.name
 
 
-def choose_basis(nuisances: Nuisances, options: DML) -> Basis:
+def choose_basis(design: Design, options: DML) -> Basis:
     """An intercept, the numbers' terms, and a shift for each label or gap with enough rows."""
-    sample, known = nuisances.sample, profile(nuisances.features)
-    features = features_of(nuisances)
+    sample, known = design.sample, profile(design.fitter.features)
+    features = design.fitter.columns[: design.sample.feature_count]
     terms: list[Term] = [()]
     pooled = []
     if options.basis != "constant":
-        terms += _number_terms(nuisances, options)
-        side = sides(nuisances)
-        found = nuisances.run.map(partial(_shifts, nuisances, side), range(len(features)))
+        terms += _number_terms(design, options)
+        side = design.sides()
+        found = design.fitter.run.map(partial(_shifts, design, side), range(len(features)))
         for feature, (shifts, complete) in zip(features, found, strict=True):
             terms += shifts
             pooled += [] if complete else [feature.name]
@@ -85,7 +84,7 @@ def choose_basis(nuisances: Nuisances, options: DML) -> Basis:
     # Outside the training range a line carries on, but a curve would run away.
     scaling = known.bounded() if options.power > 1 else known.scaling
     whole = Basis(terms, scaling, features, [])
-    kept = _independent(nuisances, whole.predictor)
+    kept = _independent(design, whole.predictor)
     warnings = []
     if pooled:
         message = (
@@ -102,8 +101,8 @@ def choose_basis(nuisances: Nuisances, options: DML) -> Basis:
     return Basis(list(itertools.compress(terms, kept)), scaling, features, warnings)
 
 
-def _number_terms(nuisances: Nuisances, options: DML) -> Iterator[Term]:
-    known = profile(nuisances.features)
+def _number_terms(design: Design, options: DML) -> Iterator[Term]:
+    known = profile(design.fitter.features)
     lines = [term[0] for column in known.terms for term in column if term[0].kind == LINE]
     for power in range(1, options.power + 1):
         products = itertools.combinations_with_replacement(lines, power)
@@ -117,10 +116,10 @@ def _number_terms(nuisances: Nuisances, options: DML) -> Iterator[Term]:
             yield (Factor(column, ABOVE if knot >= 0 else BELOW, knot),) * options.power
 
 
-def _shifts(nuisances: Nuisances, side: Bools, column: int) -> tuple[list[Term], bool]:
+def _shifts(design: Design, side: Bools, column: int) -> tuple[list[Term], bool]:
     """A column's 0/1 terms, and whether every label and gap could be told apart."""
-    sample = nuisances.sample
-    values = nuisances.features.values[:, column].copy()
+    sample = design.sample
+    values = design.fitter.features.values[:, column].copy()
     labels = [Factor(column, EQUALS, code) for code in range(sample.labels[column])]
     shifts: list[Term] = []
     rest, wanted = np.ones(sample.rows, bool), 0
@@ -136,8 +135,9 @@ def _shifts(nuisances: Nuisances, side: Bools, column: int) -> tuple[list[Term],
     return shifts[0 if alone else 1 :], complete
 
 
-def _independent(nuisances: Nuisances, terms: Terms) -> Bools:
+def _independent(design: Design, terms: Terms) -> Bools:
     """Per term, whether the terms before it leave some of it unexplained."""
-    task = nuisances.effect_task(nuisances.sample.outcome, np.ones(nuisances.sample.rows))
-    sums = gram(task, terms, task.used, nuisances.run).sums[1:-1, 1:-1]
+    task = replace(design.fitter.task(design.sample.outcome), inputs=design.fitter.features)
+    task = replace(task, weight=np.ones(design.sample.rows))
+    sums = gram(task, terms, task.used, design.fitter.run).sums[1:-1, 1:-1]
     return np.isin(np.arange(len(sums)), independent(sums, _COLLINEAR * np.diag(sums)))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.ipc
 import pyarrow.parquet
 
-from engine.limits import Limits
+from engine.core.limits import Limits
 from engine.table.files.source import Source, check_size, name_columns, unreadable_file
 from engine.table.options import ReadOptions
 from engine.table.wording import brief

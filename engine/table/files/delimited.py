@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from engine.errors import InputError, Notice, notice
-from engine.limits import Limits
+from engine.core.errors import InputError, Notice, notice
+from engine.core.limits import Limits
 from engine.table.files.encoding import undecodable
 from engine.table.files.header import OPTIONS, find_header
 from engine.table.files.lines import LONGEST_LINE, Dialect, line_too_long, read_head, read_lines

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from engine.errors import InputError, Notice, notice
+from engine.core.errors import InputError, Notice, notice
 
 BLOCK = 2**20
 # In order of preference: almost any bytes are also valid Windows-1252.

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from engine.limits import Limits
+from engine.core.limits import Limits
 from engine.table.files.columnar import ARROW_FILE, ARROW_STREAM, PARQUET, open_arrow, open_parquet
 from engine.table.files.delimited import open_delimited
 from engine.table.files.encoding import BLOCK, as_utf8

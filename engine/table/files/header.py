@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from engine.arrays import Bools
-from engine.errors import InputError, Notice, notice
+from engine.core.arrays import Bools
+from engine.core.errors import InputError, Notice, notice
 from engine.table.dates import read_dates
 from engine.table.files.source import no_rows
 from engine.table.options import ReadOptions

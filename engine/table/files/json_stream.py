@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 
-from engine.errors import InputError, LimitError
+from engine.core.errors import InputError, LimitError
 from engine.table.files.encoding import BLOCK
 from engine.table.wording import quoted
 

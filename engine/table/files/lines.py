@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from engine.errors import InputError, LimitError
+from engine.core.errors import InputError, LimitError
 from engine.table.files.encoding import undecodable
 from engine.table.files.header import HEAD_ROWS, Line
 from engine.table.options import ReadOptions

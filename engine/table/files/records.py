@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from engine.errors import InputError
-from engine.limits import Limits
+from engine.core.errors import InputError
+from engine.core.limits import Limits
 from engine.table.files.encoding import undecodable
 from engine.table.files.json_stream import JsonStream, repeated_key, too_deep
 from engine.table.files.source import Source, check_size, name_columns

@@ -8,8 +8,8 @@ from pathlib import Path
 import fastexcel
 import polars as pl
 
-from engine.errors import InputError, LimitError, Notice, notice
-from engine.limits import Limits
+from engine.core.errors import InputError, LimitError, Notice, notice
+from engine.core.limits import Limits
 from engine.table.files.encoding import BLOCK
 from engine.table.files.header import HEAD_ROWS, OPTIONS, Line, find_header
 from engine.table.files.source import Source, check_size, name_columns, no_rows, unreadable_file

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from engine.errors import InputError, LimitError, Notice
-from engine.limits import Limits
+from engine.core.errors import InputError, LimitError, Notice
+from engine.core.limits import Limits
 from engine.table.options import ReadOptions
 from engine.table.spelling import PlainNumbers
 from engine.table.wording import quoted

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from engine.arrays import Ints
+from engine.core.arrays import Ints
 from engine.table.columns import blank
 from engine.table.distinct import factorize, repeats
 from engine.table.spelling import DecimalMark, PlainNumbers
@@ -21,7 +21,7 @@ _PADDING = " \t\r\n\0\u00a0\u200b\ufeff"
 
 
 @dataclass(frozen=True)
-class Cells:
+class Entries:
     """Text, with its plain numbers already read: only the other entries need a closer look."""
 
     text: pl.Series
@@ -54,8 +54,10 @@ class Cells:
         return pl.DataFrame({"text": self.text, "row": rows.gather(firsts), "count": self.counts})
 
 
-def read_cells(column: pl.Series, missing: Sequence[str], expected: Expected) -> pl.Series | Cells:
-    """Cells for text; a column that its file gave a type stays a series."""
+def read_cells(
+    column: pl.Series, missing: Sequence[str], expected: Expected
+) -> pl.Series | Entries:
+    """Entries for text; a column that its file gave a type stays a series."""
     missing = [value.strip() for value in missing]
     # -999 also stands for -999.0.
     codes = [*pl.Series(missing).cast(pl.Float64, strict=False).drop_nulls()] if missing else []
@@ -68,21 +70,21 @@ def read_cells(column: pl.Series, missing: Sequence[str], expected: Expected) ->
         None if missing or expected in ("spelt", "labels") else _plain_numbers(column, expected)
     )
     if numbers is not None and numbers.null_count() == column.null_count():
-        return Cells(column, numbers, decimal)
+        return Entries(column, numbers, decimal)
     # Numbers with a gap here and there are quicker to read one by one than to match.
     mostly_plain = numbers is not None and numbers.count() > len(column) / 2
     raw, places = factorize(column) if not mostly_plain and repeats(column) else (column, None)
     text = raw.str.strip_chars(_PADDING)
     text = blank(text, text.is_in(["", *missing]))
     if expected == "labels":
-        return Cells(text, None, decimal, places)
+        return Entries(text, None, decimal, places)
     # Gaps such as NA leave the text as it is, and then it need not be read again.
     if numbers is None or not text.equals(column):
         numbers = _plain_numbers(text, decimal)
     if codes:
         coded = _among(numbers, codes)
         text, numbers = blank(text, coded), blank(numbers, coded)
-    return Cells(text, numbers, decimal, places)
+    return Entries(text, numbers, decimal, places)
 
 
 def _among(numbers: pl.Series, codes: list[float]) -> pl.Series:

@@ -12,15 +12,15 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from engine.errors import Notice, notice
-from engine.limits import Limits
+from engine.core.errors import Notice, notice
+from engine.core.limits import Limits
 from engine.table.columns import tidy
 from engine.table.files.formats import open_source
 from engine.table.files.source import Source, check_size, no_rows
 from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary, TableSummary, summarize_column
-from engine.table.upload.cells import Cells, Expected, read_cells
-from engine.table.upload.evidence import Evidence
+from engine.table.upload.cells import Entries, Expected, read_cells
+from engine.table.upload.clues import Clues
 from engine.table.upload.grid import Batch, counts_rows, without_empty_rows, without_totals
 from engine.table.upload.inference import decide
 from engine.table.upload.output import Output
@@ -53,7 +53,7 @@ def convert(
 class _Conversion:
     def __init__(self, source: Source, options: ReadOptions, limits: Limits | None) -> None:
         self.source, self.options, self.limits = source, options, limits
-        self.evidence: dict[str, Evidence] = {}
+        self.evidence: dict[str, Clues] = {}
         self.skipped: set[str] = set()
 
     def run(self, target: Path) -> TableSummary:
@@ -124,7 +124,7 @@ class _Conversion:
 
     def _cells(
         self, frame: pl.DataFrame, name: str, reading: Reading | None, final: bool
-    ) -> pl.Series | Cells:
+    ) -> pl.Series | Entries:
         # A key may first appear far into a file of JSON records.
         column = frame.get_column(name, default=None)
         if column is None:
@@ -133,19 +133,19 @@ class _Conversion:
         return read_cells(column, self.options.missing_values, expected)
 
     def _observe(
-        self, name: str, cells: pl.Series | Cells, positions: pl.Series, rows: int
+        self, name: str, cells: pl.Series | Entries, positions: pl.Series, rows: int
     ) -> None:
-        seen = self.evidence.setdefault(name, Evidence())
+        seen = self.evidence.setdefault(name, Clues())
         seen.add(cells, positions)
         if (plain := seen.plain_numbers) and name not in self.options.text_columns:
             self.source.numbers[name] = plain
         else:
             self.source.numbers.pop(name, None)
         if name in self.source.unnamed and self.options.header is not False:
-            column = cells.by_row(cells.text) if isinstance(cells, Cells) else cells
+            column = cells.by_row(cells.text) if isinstance(cells, Entries) else cells
             seen.counts_from = counts_rows(column, rows, seen.counts_from)
 
-    def _kept_columns(self) -> tuple[dict[str, Evidence], list[Notice]]:
+    def _kept_columns(self) -> tuple[dict[str, Clues], list[Notice]]:
         """Without the unnamed columns that are empty or only count the rows."""
         kept, renamed, notices = {}, [], []
         for name, seen in self.evidence.items():
@@ -166,7 +166,7 @@ class _Conversion:
 
 
 def _converted(
-    batch: dict[str, pl.Series | Cells],
+    batch: dict[str, pl.Series | Entries],
     readings: dict[str, Reading],
     summaries: dict[str, ColumnSummary],
 ) -> pl.DataFrame:
@@ -175,13 +175,13 @@ def _converted(
     for name, reading in readings.items():
         cells = batch[name]
         values = reading.apply(cells).rename(name)
-        counts = cells.counts if isinstance(cells, Cells) else None
+        counts = cells.counts if isinstance(cells, Entries) else None
         summaries[name] = summarize_column(values, summaries.get(name), counts)
-        columns[name] = cells.by_row(values) if isinstance(cells, Cells) else values
+        columns[name] = cells.by_row(values) if isinstance(cells, Entries) else values
     return pl.DataFrame(columns)
 
 
-def _expected(reading: Reading | None, seen: Evidence | None, final: bool) -> Expected:
+def _expected(reading: Reading | None, seen: Clues | None, final: bool) -> Expected:
     if reading is None or seen is None or reading.dtype == pl.Int64:
         return "whole"
     if reading.dtype == pl.Float64:

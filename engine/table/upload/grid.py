@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from engine.errors import Notice, notice
+from engine.core.errors import Notice, notice
 from engine.table.wording import counted, quoted
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand|overall) )?(?:totals?|totaal|totale|sum|summe|gesamt)\s?:?")

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from engine.errors import InputError, Notice, notice
+from engine.core.errors import InputError, Notice, notice
 from engine.table.files.source import Source
 from engine.table.options import ReadOptions
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS, LABEL_GAPS
-from engine.table.upload.evidence import FEW, Evidence, Example
+from engine.table.upload.clues import FEW, Clues, Example
 from engine.table.upload.reading import Reading
 from engine.table.wording import counted, listed, quoted
 
@@ -21,7 +21,7 @@ _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,8}")
 
 
 @dataclass
-class Decisions:
+class Verdicts:
     """The readings are a best guess even where there are doubts."""
 
     readings: dict[str, Reading] = field(default_factory=dict)
@@ -42,8 +42,8 @@ class Decisions:
             )
 
 
-def decide(columns: Mapping[str, Evidence], source: Source, options: ReadOptions) -> Decisions:
-    decisions = Decisions()
+def decide(columns: Mapping[str, Clues], source: Source, options: ReadOptions) -> Verdicts:
+    decisions = Verdicts()
     deciders = [_Column(name, seen, options, decisions) for name, seen in columns.items()]
     kinds = [column.kind() for column in deciders]
     # One program wrote the file, so a column that shows its spelling speaks for the others.
@@ -67,9 +67,9 @@ def decide(columns: Mapping[str, Evidence], source: Source, options: ReadOptions
 @dataclass
 class _Column:
     name: str
-    seen: Evidence
+    seen: Clues
     options: ReadOptions
-    decisions: Decisions
+    decisions: Verdicts
 
     def kind(self) -> str:
         if self.name in self.options.text_columns:

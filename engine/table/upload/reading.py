@@ -8,7 +8,7 @@ from engine.table.columns import blank, prefer, without_nan
 from engine.table.dates import read_dates
 from engine.table.distinct import factorize
 from engine.table.spelling import DateOrder, DecimalMark, Spelling, read_booleans, read_numbers
-from engine.table.upload.cells import Cells
+from engine.table.upload.cells import Entries
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class Reading:
         decimal, order = self.decimal or "point", self.date_order or "day_first"
         return replace(self, decimal=decimal, date_order=order)
 
-    def apply(self, column: pl.Series | Cells) -> pl.Series:
+    def apply(self, column: pl.Series | Entries) -> pl.Series:
         """A value for each row of a typed column, or for each entry of its text."""
         return self._typed(column) if isinstance(column, pl.Series) else self._text(column)
 
-    def _text(self, cells: Cells) -> pl.Series:
+    def _text(self, cells: Entries) -> pl.Series:
         text = cells.text
         if self.dtype == pl.String:
             return blank(text, text.is_in(self.gaps)) if self.gaps else text
@@ -57,7 +57,7 @@ class Reading:
         fits = column.dtype.is_temporal() == self.dtype.is_temporal()
         return (column if fits else column.clear(len(column))).cast(self.dtype, strict=False)
 
-    def _numbers(self, cells: Cells) -> pl.Series:
+    def _numbers(self, cells: Entries) -> pl.Series:
         text = cells.text
         numbers = text.cast(pl.Float64, strict=False) if cells.numbers is None else cells.numbers
         numbers = numbers.cast(pl.Float64)

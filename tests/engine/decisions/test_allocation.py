@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+from engine.core.errors import InputError
 from engine.decisions.allocation import find_cutoff
 from engine.decisions.economics import Budget
 from engine.decisions.policy import Policy
-from engine.errors import InputError
-from engine.evaluation.hashing import hash_texts
+from engine.table.hashing import hash_texts
 
 
 @pytest.mark.parametrize("seed", range(12))

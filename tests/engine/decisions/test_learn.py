@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from engine.core.sampling import Sampling
 from engine.decisions.economics import Budget
 from engine.decisions.learn import Population, Trial, learn, split
 from engine.decisions.policy import Policy
 from engine.decisions.request import PolicyOptions
 from engine.decisions.value import Payoffs
-from engine.evaluation.sampling import Sampling
 from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 

@@ -2,9 +2,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from engine.core.run import Run
 from engine.decisions import scoring
 from engine.fit import fit
-from engine.run import Run
 from engine.spec.spec import ModelSpec
 from tests.decision_data import FOREST
 

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from bench import cases, designs
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.model.file import save
 from engine.spec.registry import ESTIMATORS
 from tests.engine.fitting import (

@@ -17,8 +17,8 @@ def tree(table, features, options=None, **spec):
 
 
 def slope(fitted, rows):
-    nuisances = fitted.nuisances
-    return np.polyfit(nuisances.treatment_residual[rows, 0], nuisances.outcome_residual[rows], 1)[0]
+    design = fitted.design
+    return np.polyfit(design.residuals.treatment[rows, 0], design.residuals.outcome[rows], 1)[0]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -28,8 +28,8 @@ def test_a_split_maximises_the_exact_rule_and_the_other_half_gives_the_effects(s
     t = rng.normal(size=600) * (0.3 + x["b"] / 10)
     table = x | {"t": t, "y": t * (x["a"] + x["b"]) / 60 + rng.normal(size=600)}
     fitted = tree(table, list(x), {"max_depth": 1, "min_leaf": 15, "significance": 1})
-    honest = tree_filling(fitted.nuisances.units, fitted.nuisances.run)
-    high = fitted.nuisances.treatment_residual[:, 0] > 0
+    honest = tree_filling(fitted.design.sample.units, fitted.design.fitter.run)
+    high = fitted.design.residuals.treatment[:, 0] > 0
     gains = {}
     for name, cut in ((name, cut + 0.5) for name in x for cut in range(29)):
         left, right = ~honest & (x[name] < cut), ~honest & (x[name] > cut)

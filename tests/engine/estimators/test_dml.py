@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from tests.engine.fitting import codes, numbers, predict, quick_fit
 
 LINEAR = {"outcome": "linear", "treatment": "linear"}
@@ -47,7 +47,7 @@ def test_coefficients_and_errors_match_the_closed_form(table, instrument, cluste
     fitted = dml(table, confounders=["c"], weight="w", instrument=instrument, cluster=cluster)
     covariates, weight = [table[name] for name in "abc"], table["w"]
     y, t, z = (
-        cross_fitted(table[name], covariates, weight, fitted.nuisances.folds)
+        cross_fitted(table[name], covariates, weight, fitted.design.fitter.folds)
         for name in ("y", "t", instrument or "t")
     )
     basis = np.column_stack([np.ones(ROWS), table["a"], table["b"]])
@@ -83,7 +83,7 @@ def test_a_constant_effect_matches_doubleml(table, instrument):
     )
     kind, learners = (doubleml.DoubleMLPLIV, 3) if instrument else (doubleml.DoubleMLPLR, 2)
     peer = kind(data, *[LinearRegression()] * learners, draw_sample_splitting=False)
-    folds = fitted.nuisances.folds
+    folds = fitted.design.fitter.folds
     splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(3)]
     peer.set_sample_splitting(splits).fit()
     (entry,) = fitted.model.details["coefficients"]

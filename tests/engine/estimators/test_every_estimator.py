@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, ndtri
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.model.file import load, save
 from engine.spec.registry import ESTIMATORS
 from tests.engine.fitting import (

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from tests.engine.fitting import average, codes, predict, quick_fit
 
 ROWS = 3000

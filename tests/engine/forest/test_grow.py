@@ -5,8 +5,8 @@ import pytest
 
 from engine.forest.bags import growth
 from engine.forest.grow import grow_by_influence, leaf_means
-from engine.forest.moments import slope_moments
 from engine.model.inputs import Binning
+from engine.model.moments import slope_moments
 from engine.model.trees import Trees
 
 MIN_LEAF = 8

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from engine.errors import InputError
+from engine.core.errors import InputError
+from engine.core.resample import Units
 from engine.forest.bags import honest_halves
 from engine.forest.weights import row_weights
-from engine.inference.resample import Units
 from tests.engine.fitting import quick_fit
 
 ROWS = 1200
@@ -39,17 +39,17 @@ ARMS = {"column": "arm", "kind": "discrete"}
 )
 def test_a_prediction_is_the_regression_under_its_weights(table, name, spec):
     fitted = quick_fit(name, table, **{"features": ["a", "b"], "options": LINEAR} | spec)
-    nuisances, sample = fitted.nuisances, fitted.prepared.sample
-    right = np.column_stack([nuisances.treatment_residual, np.ones(sample.rows)])
-    left = np.c_[nuisances.instrument_residual, right[:, 1]] if "instrument" in spec else right
+    design, sample = fitted.design, fitted.prepared.sample
+    right = np.column_stack([design.residuals.treatment, np.ones(sample.rows)])
+    left = np.c_[design.residuals.instrument, right[:, 1]] if "instrument" in spec else right
     for row in sample.features[:3, None].copy():
         weights = row_weights(fitted.model, sample, row)
         assert weights.sum() == pytest.approx(1) and weights.min() >= 0
         if "confounders" in spec:
-            expected = weights @ fitted.scores
+            expected = weights @ design.effect_scores()
         else:
             weighted = left.T * weights
-            expected = np.linalg.solve(weighted @ right, weighted @ nuisances.outcome_residual)[:-1]
+            expected = np.linalg.solve(weighted @ right, weighted @ design.residuals.outcome)[:-1]
         assert fitted.model.predict(row).estimate[:, 0] == pytest.approx(expected, abs=1e-4)
 
 
@@ -57,7 +57,7 @@ def test_a_prediction_is_the_regression_under_its_weights(table, name, spec):
 def test_the_orthogonal_forests_weights_give_nearly_its_effect(table, local):
     """Its residuals are local, so the global ones only come close."""
     fitted = quick_fit("orthogonal_forest", table, features=["a"], options={"local": local})
-    residuals = fitted.nuisances.treatment_residual[:, 0], fitted.nuisances.outcome_residual
+    residuals = fitted.design.residuals.treatment[:, 0], fitted.design.residuals.outcome
     for row in np.array([[[-1.0]], [[1.0]]]):
         weights = row_weights(fitted.model, fitted.prepared.sample, row)
         assert weights @ (table["a"] * row[0] > 0) > 0.95

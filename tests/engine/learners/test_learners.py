@@ -7,11 +7,11 @@ import pytest
 from scipy.special import expit
 from sklearn import linear_model
 
-from engine.learners import options
+from engine.core.run import Run
 from engine.learners.choose import learn
 from engine.learners.task import Task
 from engine.model.inputs import Binning
-from engine.run import Run
+from engine.spec import learners as options
 
 ROWS = 900
 rng = np.random.default_rng(0)

@@ -5,17 +5,17 @@ import itertools
 import numpy as np
 from scipy.stats import norm
 
+from engine.core.run import Run
 from engine.learners import gibbs, smooth
 from engine.learners.task import Task
 from engine.model.inputs import Binning
-from engine.run import Run
 
 
 def test_the_sampler_matches_the_posterior_by_enumeration():
     # Two uncorrelated terms of different kinds, so weak that the noise is all but known.
     rows, slopes = 4**6 - 1.0, np.array([0.045, 0.01])
     one, two = np.ones(2), np.arange(2)
-    problem = gibbs.Problem(np.eye(2), slopes, one, np.arange(3), two, one, rows)
+    problem = gibbs.Regression(np.eye(2), slopes, one, np.arange(3), two, one, rows)
     sizes = np.r_[0, 4.0 ** -np.arange(6)]
     prior = np.r_[1, np.full(6, 1 / 6)]
     odds = prior * norm.pdf(slopes[:, None], scale=np.sqrt(sizes + 1 / rows))

@@ -16,7 +16,7 @@ import safetensors.numpy
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.model.file import _checksum, load, save
 from engine.spec.registry import ESTIMATORS
 from tests.engine.fitting import numbers, quick_fit

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize

@@ -18,7 +18,7 @@ import pytest
 import xlsxwriter
 from polars.testing import assert_frame_equal
 
-from engine.errors import InputError, LimitError
+from engine.core.errors import InputError, LimitError
 from tests.engine.limits import SmallLimits
 
 TABLE = pl.DataFrame(

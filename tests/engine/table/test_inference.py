@@ -6,7 +6,7 @@ from datetime import date, datetime
 
 import pytest
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 
 def table(cells, delimiter=",", **others):

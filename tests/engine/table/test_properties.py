@@ -11,7 +11,7 @@ import polars as pl
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.errors import InputError
+from engine.core.errors import InputError
 from engine.table.columns import as_numbers
 from engine.table.distinct import distinct_values
 from engine.table.labels import count_labels, label_text

@@ -9,9 +9,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from engine.errors import InputError
-from engine.sample.sample import MAX_LABELS
-from engine.table.learning import learn_feature
+from engine.core.errors import InputError
+from engine.table.learning import MAX_LABELS, learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.spelling import Spelling
 
@@ -217,7 +216,7 @@ def test_the_rarest_labels_share_the_last_code(count, unseen):
 def test_reading_and_encoding_need_no_heavy_library(tmp_path):
     script = """
 import sys, pathlib
-import engine.sample.prepare, engine.spec.resolve
+import engine.designs.sample.prepare, engine.spec.resolve
 from engine.table.options import ReadOptions
 from engine.table.upload.convert import convert
 path = pathlib.Path(sys.argv[1])

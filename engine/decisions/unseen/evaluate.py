@@ -1,0 +1,183 @@
+"""Judge models and a policy on rows that they have not seen."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from engine.core.arrays import Floats
+from engine.core.errors import Notice, notice
+from engine.core.run import Run
+from engine.core.sampling import Json, verdict
+from engine.decisions.economics import Budget, check_budget
+from engine.decisions.policy import Policy
+from engine.decisions.unseen.request import EvaluationOptions
+from engine.decisions.unseen.rows import Candidate, Unseen
+from engine.decisions.unseen.scores import Judged, fresh_design, fresh_scores
+from engine.decisions.value import Payoffs, comparison, conclusion
+from engine.evidence.calibration import calibration
+from engine.evidence.ranking import Ranking
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    name: str
+    features: Floats
+    # (effects, rows), with NaN where the model gives none, and with its mean effect there.
+    effects: Floats
+    filled: Floats
+
+    def targeting(self, rule: Policy, share: Floats) -> Floats:
+        """The arms' chances when its effects drive a policy whose threshold suits these rows."""
+        rule = rule.within_budget(self.features, self.effects, share)
+        return rule.probabilities(self.features, self.effects)
+
+
+def evaluate(
+    unseen: Unseen,
+    candidates: list[Candidate],
+    options: EvaluationOptions,
+    run: Run,
+    policy: Policy | None = None,
+) -> Json:
+    """The first candidate is judged against the rest. With a policy, the last is its own model."""
+    predicted, design = run.stage("predicting and scoring", 0, 0.8).each(
+        lambda: _predicted(unseen, candidates, run.threads),
+        lambda: fresh_design(unseen.sample, run.silent()),
+    )
+    filled = {name: _filled(effects) for name, effects in predicted.items()}
+    pilot = np.mean(list(filled.values()), axis=0).T
+    scores = fresh_scores(design, pilot, options.level)
+    run.stage("judging", 0.8, 1)
+    rows = slice(None) if len(scores.rows) == unseen.sample.rows else scores.rows
+    entrants = [
+        _Entrant(c.name, features[rows], predicted[c.name][:, rows], filled[c.name][:, rows])
+        for c, features in zip(candidates, unseen.features, strict=True)
+    ]
+    own, model = entrants.pop() if policy else None, candidates[0].model
+    result, rankings = _accuracy(entrants[0], model.effects, scores, run.silent())
+    rivals = [_duel(entrants[0], rankings, rival, model.effects, scores) for rival in entrants[1:]]
+    notices = unseen.warnings + scores.warnings + _unidentified(entrants)
+    if scores.control is None:
+        result["versus"] = [_headline(rival, "accuracy") for rival in rivals]
+        return {"rows": len(scores.rows), **result, "warnings": notices}
+
+    rule = Policy(
+        arms=model.arms,
+        costs=policy.costs if policy else options.arm_costs(model.arms).tolist(),
+        value_per_outcome=(policy or options).value_per_outcome,
+        budget=policy.budget if policy else None,
+    )
+    sampling, worth = scores.sampling, rule.value_per_outcome
+    payoffs = Payoffs.of(
+        model.arms, scores.control, scores.effects, rule.arm_costs, worth, sampling
+    )
+    if policy and own:
+        chances = policy.probabilities(own.features, own.effects)
+    else:
+        chances = entrants[0].targeting(rule, sampling.share)
+        notices += options.review(model.spec, model.arms)
+    judged = payoffs.judge(chances)
+    result["conclusion"] = conclusion(judged, limited=bool(policy and policy.cutoff.threshold))
+    for rival, entrant in zip(rivals, entrants[1:], strict=True):
+        lead = payoffs.earned(chances - entrant.targeting(rule, sampling.share))
+        rival["value"] = _with_verdict(sampling.mean(lead))
+        measure = "value" if policy or options.priced else "accuracy"
+        judged["versus"].append(_headline(rival, measure))
+    budgets = [budget.covering(unseen.sample.rows) for budget in options.budgets]
+    result["budgets"] = [_under(budget, rule, entrants, payoffs) for budget in budgets]
+    return {"rows": len(scores.rows), **result, **judged, "warnings": notices}
+
+
+def _predicted(unseen: Unseen, candidates: list[Candidate], threads: int) -> dict[str, Floats]:
+    distinct = {c.name: (c.model, own) for c, own in zip(candidates, unseen.features, strict=True)}
+    return {
+        name: model.predict(features, intervals=False, threads=threads).estimate
+        for name, (model, features) in distinct.items()
+    }
+
+
+def _filled(effects: Floats) -> Floats:
+    known = ~np.isnan(effects)
+    if known.all():
+        return effects
+    means = np.nansum(effects, axis=1) / known.sum(axis=1).clip(1)
+    return np.where(known, effects, means[:, None])
+
+
+def _unidentified(entrants: list[_Entrant]) -> list[Notice]:
+    notices = []
+    for entrant in entrants:
+        if count := int(np.isnan(entrant.effects).any(axis=0).sum()):
+            message = (
+                f"The model {entrant.name} gives no effect for {count:,} rows. They are ranked at "
+                "its mean effect, and get control."
+            )
+            notices.append(notice("unidentified", message, count=count))
+    return notices
+
+
+def _accuracy(
+    entrant: _Entrant, effects: list[Json], scores: Judged, run: Run
+) -> tuple[Json, list[Ranking]]:
+    found: Json = {key: [] for key in ("average_effects", "ranking", "curves", "calibration")}
+    rankings, sampling = [], scores.sampling
+    for effect, own, observed in zip(effects, entrant.filled, scores.effects.T.copy(), strict=True):
+        ranking, calibrated = run.each(
+            partial(Ranking, own, observed, sampling),
+            partial(calibration, own, observed, sampling, False),
+        )
+        areas, curves = run.each(ranking.areas, ranking.curves)
+        rankings.append(ranking)
+        average = sampling.mean(observed) | {"predicted": float(sampling.share @ own)}
+        found["average_effects"].append(effect | average)
+        found["ranking"].append(effect | areas)
+        found["curves"].append(effect | curves)
+        found["calibration"].append(effect | calibrated)
+    return found, rankings
+
+
+def _duel(
+    entrant: _Entrant, rankings: list[Ranking], rival: _Entrant, effects: list[Json], scores: Judged
+) -> Json:
+    """Paired differences, each positive where the entrant does better.
+
+    `accuracy` is the rival's mean squared error in the effects less the entrant's. The scores'
+    own noise is the same in both, and cancels.
+    """
+    sampling, observed = scores.sampling, scores.effects.T
+    ours, theirs = entrant.filled, rival.filled
+    saved = ((ours - theirs) * (2 * observed - ours - theirs)).sum(axis=0)
+    found = []
+    for effect, ranking, priority, seen in zip(effects, rankings, theirs, observed, strict=True):
+        other, entry = Ranking(priority, seen.copy(), sampling), dict(effect)
+        for name, area in (("autoc", Ranking.autoc), ("qini", Ranking.qini)):
+            (value, influence), (rival_value, rival_influence) = area(ranking), area(other)
+            entry[name] = _with_verdict(
+                sampling.interval(value - rival_value, influence - rival_influence).json()
+            )
+        found.append(entry)
+    return {
+        "against": rival.name,
+        "accuracy": _with_verdict(sampling.mean(saved)),
+        "ranking": found,
+    }
+
+
+def _with_verdict(difference: Json) -> Json:
+    return difference | {"verdict": verdict(difference)}
+
+
+def _headline(duel: Json, measure: str) -> Json:
+    return comparison("model", duel["against"], duel[measure]) | {"measure": measure} | duel
+
+
+def _under(budget: Budget, rule: Policy, entrants: list[_Entrant], payoffs: Payoffs) -> Json:
+    check_budget(budget, rule.arm_costs)
+    rule, share = rule.changed(budget=budget), payoffs.sampling.share
+    chances = entrants[0].targeting(rule, share)
+    judged = payoffs.judge(chances)
+    for rival in entrants[1:]:
+        lead = payoffs.sampling.mean(payoffs.earned(chances - rival.targeting(rule, share)))
+        judged["versus"].append(comparison("model", rival.name, lead))
+    return {"budget": budget.model_dump(exclude_none=True), **judged}

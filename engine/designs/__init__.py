@@ -1,0 +1,1 @@
+"""One file per causal question, and the cross-fitting that they share."""

@@ -1,0 +1,163 @@
+"""What would each arm do, against control?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.errors import Notice
+from engine.core.run import Run
+from engine.core.sampling import Json, effective_size
+from engine.designs.assignment import Assignment, arm_shares, assign
+from engine.designs.design import Design
+from engine.designs.fitter import Fitter
+from engine.designs.residuals import Residuals
+from engine.designs.scores import Scores, Signal
+from engine.designs.slopes import slope_signal
+from engine.learners.task import Tuned, combine
+from engine.model.join import join
+from engine.model.moments import Moments, mean_moments
+from engine.model.predictors import Fixed
+
+# A leaf's Gram matrix grows with the square of the arms, and its scores only with their number.
+_MOST_JOINT_ARMS = 6
+
+
+@dataclass(frozen=True)
+class Arms(Design):
+    """With confounders, a residual regression would weight effects by Var(T | covariates), so
+    there effects are learnt from doubly robust scores."""
+
+    assignment: Assignment
+    # Of the outcome on covariates and arm. It takes inputs `extended` by the arm.
+    outcome_model: Tuned
+    expected: Floats  # (rows, arms): the outcome under each arm
+    gains_from_pilot = False
+
+    @classmethod
+    def fit(cls, fitter: Fitter, run: Run, known: Assignment | None = None) -> Self:
+        assignment, outcomes = run.each(lambda: known or assign(fitter), lambda: _outcomes(fitter))
+        return cls.of(fitter, assignment, *outcomes)
+
+    @classmethod
+    def of(cls, fitter: Fitter, assignment: Assignment, model: Tuned, expected: Floats) -> Self:
+        """The outcome's expectation is the arms' outcomes mixed by the propensity.
+
+        The residual regression is then right if either the outcome model or the propensity is.
+        """
+        sample = fitter.sample
+        outcome = sample.outcome - (expected * assignment.raw).sum(axis=1)
+        residuals = Residuals(outcome, sample.treatment - assignment.raw[:, 1:], sample.weight)
+        return cls(fitter, residuals, assignment.lacking, assignment, model, expected)
+
+    def score_signal(self) -> Signal:
+        scores = self.effect_scores()
+        return Signal(scores, np.broadcast_to(self.sample.weight[:, None], scores.shape))
+
+    def signal(self, pilot: Floats | None = None) -> Signal:
+        """Each arm on its own and control's rows, with expectations conditional on that pair."""
+        sample, chance, expected = self.sample, self.assignment.used, self.expected
+        if sample.has_confounders:
+            return self.score_signal()
+        share = chance[:, 1:] / (chance[:, 1:] + chance[:, :1])
+        left = sample.outcome[:, None] - share * expected[:, 1:] - (1 - share) * expected[:, :1]
+        weight = sample.weight[:, None] * (sample.indicators[:, :1] + sample.treatment)
+        return slope_signal(left, sample.treatment - share, weight, 0.0)
+
+    def _arm_scores(self, arms: slice = slice(None)) -> Floats:
+        """μ_t + 1{T = t} (Y − μ_t) / e_t, whose mean is the outcome under arm t."""
+        surprise = self.sample.outcome[:, None] - (expected := self.expected[:, arms])
+        return expected + self.sample.indicators[:, arms] * surprise / self.assignment.used[:, arms]
+
+    def control_scores(self) -> Floats:
+        return self._arm_scores(slice(1))[:, 0]
+
+    def effect_scores(self, pilot: Floats | None = None) -> Floats:
+        scores = self._arm_scores()
+        return scores[:, 1:] - scores[:, :1]
+
+    def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
+        """Each is E[h τ] / E[h] for a tilt h of the propensities.
+
+        Its score is h̃ (μ_t − μ_0) + h × (the inverse-weighted residuals), where h̃ is h plus its
+        derivative times (T − e): the arm's own indicator, for the effect on the treated.
+        """
+        raw, used, given = self.assignment.raw, self.assignment.used, self.sample.indicators
+        control, treated, ones = given[:, :1], given[:, 1:], np.ones(self.sample.treatment.shape)
+        plain = self._tilted(ones, 1 / used[:, 1:], 1 / used[:, :1], (True, True))
+        yield "ate", replace(plain, denominator=None, control=self.control_scores())
+        yield "att", self._tilted(treated, ones, raw[:, 1:] / used[:, :1], (True, False))
+        yield "atc", self._tilted(control * ones, raw[:, :1] / used[:, 1:], ones, (False, True))
+        share, shares = raw[:, 1:] / (raw[:, 1:] + raw[:, :1]), arm_shares(self.sample)
+        tilt = treated * (1 - share) ** 2 + control * share**2
+        # Where covariates separate the arms, only misjudged rows at the border carry weight.
+        apart = self.sample.sampling.share @ tilt <= 0.05 / (1 / shares[0] + 1 / shares[1:])
+        scores = self._tilted(tilt, 1 - share, share, (False, False))
+        scores.lacking[:, 1:] |= apart & (not self.assignment.known)
+        yield "overlap", scores
+
+    def _tilted(
+        self, tilt: Floats, on_treated: Floats, on_control: Floats, divides: tuple[bool, bool]
+    ) -> Scores:
+        """From h̃, the factors on the residuals, and whether they divide by e_0 and by e_t."""
+        sample, expected = self.sample, self.expected
+        factors = sample.treatment * on_treated, sample.indicators[:, :1] * on_control
+        left = sample.outcome - (sample.indicators * expected).sum(axis=1)
+        numerator = tilt * (expected[:, 1:] - expected[:, :1])
+        numerator += (factors[0] - factors[1]) * left[:, None]
+        sides = np.broadcast_arrays(*factors)
+        sizes = np.array([[effective_size(sample.weight * own) for own in s.T] for s in sides])
+        needed = np.repeat(divides, [1, sample.effects])
+        lacking = self.lacking & needed
+        lacking[:, 1:] |= sizes.min(axis=0) < 3
+        clipped = (self.assignment.used > self.assignment.raw) & needed
+        counts = ((clipped[:, :1] | clipped[:, 1:]) & (tilt > 0)).sum(axis=0)
+        about = [
+            {"effective_size": float(size), "clipped_rows": int(count)}
+            for size, count in zip(sizes.sum(axis=0), counts, strict=True)
+        ]
+        return Scores(numerator, lacking, tilt, arm=sample.arm, about=about)
+
+    def findings(self) -> tuple[Json, list[Notice]]:
+        return self.assignment.findings(self.sample.arms)
+
+    def partially_linear(self) -> Residuals:
+        fitter, outcome = self.fitter, self.sample.outcome
+        left = outcome - fitter.regress(fitter.learners.outcome, outcome)
+        return replace(self.residuals, outcome=left)
+
+    def regressions(self) -> list[Residuals]:
+        if not self.sample.has_confounders:
+            return [self.partially_linear()]
+        ones = np.ones((self.sample.rows, 1))
+        return [Residuals(own, ones, self.sample.weight) for own in self.effect_scores().T]
+
+    def moments(self) -> Moments:
+        if self.sample.has_confounders or self.sample.effects >= _MOST_JOINT_ARMS:
+            return mean_moments(self.effect_scores(), self.sample.weight)
+        return super().moments()
+
+    def sides(self) -> Bools:
+        return self.sample.indicators > 0
+
+    def contrasts(self, rows: Ints, share: Floats) -> tuple[str, Floats, Floats]:
+        plain = self.sample.indicators[rows] * share[:, None]
+        each = (v / v.sum(axis=0).clip(1e-300) for v in (plain, plain / self.assignment.used[rows]))
+        before, after = (shares[:, 1:] - shares[:, :1] for shares in each)
+        return "standardised_difference", before, after
+
+    def precision(self) -> Floats:
+        return 1 / (1 / self.assignment.used).sum(axis=1)
+
+    def caveats(self) -> list[Notice]:
+        return []
+
+
+def _outcomes(fitter: Fitter) -> tuple[Tuned, Floats]:
+    sample, inputs = fitter.sample, fitter.covariates.extended(fitter.sample.treatment)
+    task = replace(fitter.task(sample.outcome), inputs=inputs, indicators=sample.effects)
+    model, arms = fitter.learn(fitter.learners.outcome, task), np.eye(sample.effects + 1)[:, 1:]
+    each = combine(lambda fitted: join([Fixed(fitted, arm) for arm in arms]), model)
+    return model, fitter.out_of_fold(each)

@@ -1,0 +1,14 @@
+"""Which question a sample asks. This is the one place that decides it."""
+
+from engine.core.run import Run
+from engine.designs.arms import Arms
+from engine.designs.design import Design
+from engine.designs.fitter import Fitter
+from engine.designs.instrument import Instrument
+from engine.designs.slopes import Slopes
+
+
+def cross_fit(fitter: Fitter, run: Run) -> Design:
+    if fitter.sample.instrument is not None:
+        return Instrument.fit(fitter, run)
+    return Slopes.fit(fitter, run) if fitter.sample.arm is None else Arms.fit(fitter, run)

@@ -1,0 +1,106 @@
+"""The result of cross-fitting a causal question: all that the layers above see of the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.errors import Notice, notice
+from engine.core.sampling import Json
+from engine.designs.fitter import Fitter
+from engine.designs.residuals import Residuals
+from engine.designs.sample.sample import Sample
+from engine.designs.scores import Scores, Signal
+from engine.model.moments import Moments, slope_moments
+
+
+@dataclass(frozen=True)
+class Design(ABC):
+    """Every array is out of fold. What is not abstract is that of the partially linear model.
+
+    A `pilot` is a guess at the (rows, effects) effects, of which only the error is left to learn.
+    """
+
+    fitter: Fitter
+    residuals: Residuals
+    lacking: Bools  # see `engine.designs.support`
+    gains_from_pilot: ClassVar[bool] = True
+
+    @property
+    def sample(self) -> Sample:
+        return self.fitter.sample
+
+    @abstractmethod
+    def signal(self, pilot: Floats | None = None) -> Signal:
+        """For learners of the effect."""
+
+    @abstractmethod
+    def effect_scores(self, pilot: Floats | None = None) -> Floats:
+        """(rows, effects): a noisy but unbiased view of each row's effects."""
+
+    @abstractmethod
+    def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
+        """Every one that applies. Groups are measured by the first."""
+
+    @abstractmethod
+    def findings(self) -> tuple[Json, list[Notice]]:
+        """Diagnostics of whether the data can answer the question, and their warnings."""
+
+    def control_scores(self) -> Floats | None:
+        """Of the outcome under control, if the data can tell what giving each arm would earn."""
+        return None
+
+    def partially_linear(self) -> Residuals:
+        return self.residuals
+
+    def regressions(self) -> list[Residuals]:
+        """For an effect that is linear in a basis. Together they hold every effect, in order."""
+        return [self.partially_linear()]
+
+    def moments(self) -> Moments:
+        """For trees and forests."""
+        own = self.residuals
+        return slope_moments(own.outcome, own.treatment, own.weight, own.instrument)
+
+    def sides(self) -> Bools:
+        """(rows, sides) that the effects compare. The last columns are each effect's high side."""
+        return np.hstack([self.residuals.variation <= 0, self.residuals.variation > 0])
+
+    def contrasts(self, rows: Ints, share: Floats) -> tuple[str, Floats, Floats]:
+        """A measure of balance, and the row weights that give it before and after adjustment."""
+        assigned, left = self.sample.treatment, self.residuals.treatment
+        if self.sample.instrument is not None:
+            assigned, left = self.sample.instrument[:, None], self.residuals.variation
+        centred = (each[rows] - share @ each[rows] for each in (assigned, left))
+        before, after = (v * share[:, None] / np.sqrt(share @ v**2).clip(1e-300) for v in centred)
+        return "correlation", before, after
+
+    def precision(self) -> Floats | float:
+        """In proportion, how exact each row's scores are."""
+        return 1.0
+
+    def caveats(self) -> list[Notice]:
+        """What a regression on the signal or the moments owes its user."""
+        message = (
+            "Among rows with the same features, these effects give more weight to those whose "
+            "treatment varies more given the confounders."
+        )
+        return [notice("variance_weighted", message)] if self.sample.has_confounders else []
+
+    def sharpened(self, pilot: Floats) -> Self:
+        """With the outcome learnt again, after the part due to the effects is taken out.
+
+        The outcome's expectation holds effect × E[treatment | covariates], a product that is hard
+        to learn directly when the effect varies and many covariates move the treatment.
+        """
+        baseline = self.sample.outcome - (pilot * self.sample.treatment).sum(axis=1)
+        left = baseline - self.fitter.regress(self.fitter.learners.outcome, baseline)
+        outcome = left + (pilot * self.residuals.treatment).sum(axis=1)
+        return replace(self, residuals=replace(self.residuals, outcome=outcome))
+
+    def with_residuals(self, residuals: Residuals) -> Self:
+        """With an estimator's own, better residuals."""
+        return replace(self, residuals=residuals)

@@ -1,0 +1,102 @@
+"""What does the treatment do for the rows whose treatment an instrument moves?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from engine.core.arrays import Floats
+from engine.core.errors import Notice, notice
+from engine.core.run import Run
+from engine.core.sampling import Json
+from engine.designs.arms import Arms
+from engine.designs.assignment import assign
+from engine.designs.design import Design
+from engine.designs.fitter import Fitter
+from engine.designs.residuals import Residuals
+from engine.designs.scores import Scores, Signal
+from engine.designs.slopes import learn_strength, unclipped, varying
+from engine.designs.support import WEAK_F
+
+
+@dataclass(frozen=True)
+class Instrument(Design):
+    strength: Floats  # see `learn_strength`
+    # Where instrument and treatment are both 0/1: its designs for the outcome and the treatment.
+    offers: tuple[Arms, Arms] | None
+
+    @classmethod
+    def fit(cls, fitter: Fitter, run: Run) -> Self:
+        sample, taken = fitter.sample, fitter.sample.treatment[:, 0].copy()
+        expected, treatment, (instrument, offers) = run.each(
+            lambda: fitter.regress(fitter.learners.outcome, sample.outcome),
+            lambda: varying(fitter, taken, sample.effect_names[0]),
+            lambda: _instrument(fitter, taken),
+        )
+        left = sample.outcome - expected
+        residuals = Residuals(left, treatment[:, None], sample.weight, instrument[:, None])
+        return cls.of(fitter, residuals, offers)
+
+    @classmethod
+    def of(cls, fitter: Fitter, residuals: Residuals, offers: tuple[Arms, Arms] | None) -> Self:
+        lacking = np.zeros((fitter.sample.rows, 2), bool)
+        found = cls(fitter, residuals, lacking, learn_strength(fitter, residuals), offers)
+        return replace(found, lacking=lacking | found.findings()[0]["instrument"]["weak"])
+
+    def with_residuals(self, residuals: Residuals) -> Self:
+        return self.of(self.fitter, residuals, self.offers)
+
+    def signal(self, pilot: Floats | None = None) -> Signal:
+        return Signal(self.effect_scores(pilot), self.sample.weight[:, None] * self.strength**2)
+
+    def effect_scores(self, pilot: Floats | None = None) -> Floats:
+        return self.residuals.scores(pilot, self.strength)
+
+    def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
+        yield "late", self._late()
+
+    def _late(self) -> Scores:
+        """The instrument's effect on the outcome over its effect on the treatment."""
+        own, lacking = self.residuals, self.lacking
+        if self.offers:
+            numerator, denominator = (each.effect_scores() for each in self.offers)
+            first_stage, lacking = np.ones(self.sample.rows), lacking | self.offers[0].lacking
+        else:
+            moved, first_stage = own.variation, own.variation[:, 0] ** 2
+            numerator, denominator = moved * own.outcome[:, None], moved * own.treatment
+        return Scores(numerator, lacking, denominator, first_stage, about=unclipped(self.sample))
+
+    def findings(self) -> tuple[Json, list[Notice]]:
+        found, notices = self.offers[0].findings() if self.offers else ({}, [])
+        late = self._late()
+        assert late.denominator is not None
+        slope, error, *_ = self.sample.sampling.ratio(late.denominator[:, 0], late.first_stage)
+        statistic = min((slope / error) ** 2, 1e12) if error else 1e12
+        if weak := statistic < WEAK_F:
+            message = (
+                f"The instrument hardly moves the treatment (F = {statistic:.1f}, under "
+                f"{WEAK_F:.0f}), so it cannot show the treatment's effect."
+            )
+            notices.append(notice("weak_instrument", message))
+        strength = {"first_stage": {"estimate": slope, "std_error": error}}
+        return found | {"instrument": strength | {"f_statistic": statistic, "weak": weak}}, notices
+
+
+def _instrument(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms] | None]:
+    """Its residual, and its `offers`. A 0/1 instrument is assigned as an arm is."""
+    sample, instrument = fitter.sample, fitter.sample.instrument
+    assert instrument is not None
+    if not sample.binary_instrument:
+        return varying(fitter, instrument, "The instrument"), None
+    arm, names = instrument.astype(np.int64), ("instrument 1",)
+    offered = replace(sample, treatment=instrument[:, None], arm=arm, instrument=None)
+    offered = replace(offered, effect_names=names, control="instrument 0")
+    assignment, offers = assign(replace(fitter, sample=offered)), None
+    if sample.arm is not None:
+        samples = offered, replace(offered, outcome=taken)
+        first, second = fitter.run.map(
+            lambda each: Arms.fit(replace(fitter, sample=each), fitter.run, assignment), samples
+        )
+        offers = first, second
+    return instrument - assignment.raw[:, 1], offers

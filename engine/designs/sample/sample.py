@@ -1,0 +1,94 @@
+"""The training rows as arrays: all that an estimator sees of a dataset."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from engine.core.arrays import Floats, Ints
+from engine.core.resample import Units
+from engine.core.sampling import Sampling
+
+
+def is_binary(values: Floats) -> bool:
+    return bool(((values == 0) | (values == 1)).all() and values.any() and not values.all())
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows with a finite outcome and treatment and a positive weight, after any transform."""
+
+    # (rows, features + confounders), C order. NaN is missing; labels are codes from 0.
+    covariates: Floats
+    # Per covariate, how many label codes it has (at most MAX_LABELS); 0 for a number.
+    labels: Ints
+    # The first `feature_count` covariates are the features.
+    feature_count: int
+    outcome: Floats
+    # (rows, effects): 0/1 indicators of the non-control arms, or the continuous treatments.
+    treatment: Floats
+    # The non-control arms' labels, or the continuous treatments' columns.
+    effect_names: tuple[str, ...]
+    # The arm of each row, with control as 0. None for continuous treatments.
+    arm: Ints | None
+    # Sampling weights with mean 1.
+    weight: Floats
+    # (rows, 0 to 2): cluster codes, dense from 0.
+    clusters: Ints
+    # A two-valued instrument is coded 0 and 1.
+    instrument: Floats | None = None
+    # (rows, arms), control first: known probabilities of the arms, or of a 0/1 instrument.
+    propensity: Floats | None = None
+    # The propensity is the arms' shares, on the user's word that assignment was random.
+    randomized: bool = False
+    # The label of the arm that the others are compared with.
+    control: str = "control"
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        return self.control, *self.effect_names
+
+    @property
+    def rows(self) -> int:
+        return len(self.outcome)
+
+    @property
+    def effects(self) -> int:
+        return self.treatment.shape[1]
+
+    @property
+    def features(self) -> Floats:
+        return self.covariates[:, : self.feature_count]
+
+    @property
+    def has_confounders(self) -> bool:
+        return self.covariates.shape[1] > self.feature_count
+
+    @property
+    def binary_outcome(self) -> bool:
+        return is_binary(self.outcome)
+
+    @property
+    def binary_instrument(self) -> bool:
+        return self.instrument is not None and is_binary(self.instrument)
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return Sampling(self.weight, self.clusters)
+
+    @cached_property
+    def strata(self) -> Ints:
+        """What a fold or a half-sample must have its share of."""
+        group = np.zeros(self.rows, np.int64) if self.arm is None else self.arm
+        if self.instrument is not None and self.binary_instrument:
+            return 2 * group + self.instrument.astype(np.int64)
+        return group
+
+    @cached_property
+    def units(self) -> Units:
+        return Units(self.sampling.units, self.strata)
+
+    @cached_property
+    def indicators(self) -> Floats:
+        """(rows, arms): 1 for the row's arm, control first."""
+        return np.column_stack([1 - self.treatment.sum(axis=1), self.treatment])

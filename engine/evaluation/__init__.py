@@ -1,1 +1,0 @@
-"""Evidence about a model, always from rows that it was not fitted on."""

@@ -1,0 +1,124 @@
+"""Average effects by group, with a verdict on whether the data support them.
+
+A model's average effect is that of a single group.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtrc
+
+from engine.core.arrays import Array, Bools, Floats, Ints
+from engine.core.errors import LimitError
+from engine.core.sampling import UNKNOWN, Interval, Json, Sampling, number
+from engine.designs.scores import Scores
+from engine.designs.support import TOLERATED, WEAK_F
+
+# A group's average needs this many rows of each arm, or else it only echoes the outcome model.
+_LEAST_ROWS = 5
+_MAX_CELLS = 50_000_000
+
+
+def average_effects(
+    estimands: Iterable[tuple[str, Scores]], sampling: Sampling, names: Sequence[str], headline: str
+) -> list[Json]:
+    """The headline first."""
+    everyone, entries = Groups(np.zeros(sampling.rows, np.int64), sampling), []
+    for estimand, scores in estimands:
+        for effect, (name, about) in enumerate(zip(names, scores.about, strict=True), start=1):
+            found = everyone.averages(scores, effect)
+            found.dof[:] = sampling.cluster_dof
+            numbers = found.combine(np.ones(1)) | {"level": sampling.level}
+            entries.append({"estimand": estimand, "treatment": name} | numbers | about)
+    return sorted(entries, key=lambda entry: entry["estimand"] != headline)
+
+
+@dataclass(frozen=True)
+class Averages:
+    estimates: Floats
+    covariance: Floats
+    dof: Floats
+    reliable: Bools
+    level: float
+
+    def combine(self, weights: Floats) -> Json:
+        used = np.flatnonzero(weights)
+        if not self.reliable[used].all():
+            return UNKNOWN | {"reliable": False}
+        part = weights[used]
+        error = max(float(part @ self.covariance[np.ix_(used, used)] @ part), 0) ** 0.5
+        dof = self.dof[used].min(initial=np.inf)
+        found = Interval(float(part @ self.estimates[used]), error, dof, self.level)
+        return found.json() | {"reliable": True}
+
+    def equal_p_value(self) -> float | None:
+        """Welch's test that all reliable groups have one effect, on their joint covariance."""
+        used = np.flatnonzero(self.reliable)
+        count = len(used)
+        spread = self.covariance[np.ix_(used, used)]
+        if count < 2 or not np.diag(spread).all():
+            return None
+        steps = np.diff(np.eye(count), axis=0)
+        gaps, joint = steps @ self.estimates[used], steps @ spread @ steps.T
+        if np.linalg.matrix_rank(joint, hermitian=True) < count - 1:
+            return None
+        precision = 1 / np.diag(spread)
+        doubt = ((1 - precision / precision.sum()) ** 2 / self.dof[used]).sum() / (count**2 - 1)
+        statistic = gaps @ np.linalg.solve(joint, gaps) / (count - 1)
+        return number(fdtrc(count - 1, 1 / (3 * doubt), statistic / (1 + 2 * (count - 2) * doubt)))
+
+
+class Groups:
+    def __init__(self, of_row: Ints, sampling: Sampling) -> None:
+        self.of_row, self.sampling, self.rows = of_row, sampling, np.bincount(of_row)
+        self.count = len(self.rows)
+        # The independent draws within each group.
+        self.units = np.min([self.rows, *map(self._distinct, sampling.clusters.T)], axis=0)
+        if sampling.clusters.size and (cells := sampling.cells[1].rows) * self.count > _MAX_CELLS:
+            message = "With so many clusters, ask for fewer groups at a time."
+            raise LimitError("too_many_groups", message, limit=_MAX_CELLS // cells)
+
+    def sums(self, values: Array | float) -> Floats:
+        """Of the values times the rows' shares of the weight."""
+        return np.bincount(self.of_row, self.sampling.share * values, self.count).astype(float)
+
+    def averages(self, scores: Scores, effect: int, base: int = 0) -> Averages:
+        """Of one effect, counted from 1, less another. Effect 0 is none: control."""
+        own, other = (scores.numerator[:, k - 1] if k else 0.0 for k in (effect, base))
+        scale = 1.0 if scores.denominator is None else scores.denominator[:, max(effect, base) - 1]
+        reliable = (self.units >= 3) & (self.rows >= 2 * _LEAST_ROWS)
+        reliable &= self.supported(
+            scores, scale, scores.lacking[:, effect] | scores.lacking[:, base]
+        )
+        for arm in () if scores.arm is None else (effect, base):
+            reliable &= np.bincount(self.of_row, scores.arm == arm) >= _LEAST_ROWS
+        estimates, spread = self._ratios(np.subtract(own, other), scale, reliable)
+        return Averages(estimates, spread, self.units - 1.0, reliable, self.sampling.level)
+
+    def supported(self, scores: Scores, scale: Floats | float, lacking: Bools) -> Bools:
+        """An instrument must also clearly move the group's treatment."""
+        if scores.first_stage is None:
+            return self.sums(scale * lacking) <= TOLERATED * self.sums(scale)
+        moved, spread = self._ratios(scale, scores.first_stage, self.sums(scores.first_stage) > 0)
+        strong = moved**2 > WEAK_F * np.diag(spread)
+        return strong & (self.sums(lacking) <= TOLERATED * self.sums(1.0))
+
+    def _distinct(self, codes: Ints) -> Ints:
+        return np.bincount(np.unique(codes * self.count + self.of_row) % self.count)
+
+    def _ratios(
+        self, numerator: Floats | float, denominator: Floats | float, wanted: Bools
+    ) -> tuple[Floats, Floats]:
+        """And their covariance, with each group's own small-sample correction."""
+        totals, sampling = np.where(wanted, self.sums(denominator), 1.0), self.sampling
+        estimates = self.sums(numerator) / totals
+        influence = sampling.share * (numerator - estimates[self.of_row] * denominator)
+        factor = np.sqrt(self.units / np.maximum(self.units - 1, 1)) / totals
+        if not sampling.clusters.size:
+            squares = np.bincount(self.of_row, influence**2) * factor**2
+            return estimates, sampling.inflation * np.diag(squares)
+        cell, cells = sampling.cells
+        sums = np.bincount(cell * self.count + self.of_row, influence, cells.rows * self.count)
+        spread = cells.covariance_of_sums(sums.reshape(-1, self.count) * factor)
+        return estimates, spread * cells.cluster_dof / (cells.cluster_dof + 1)

@@ -1,0 +1,112 @@
+"""The out-of-fold rows of a fit, kept in a file beside its model.
+
+The file holds scores and row numbers, never features: those stay in the dataset.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from engine.core.arrays import Array, Floats, Ints
+from engine.core.sampling import Sampling
+from engine.designs.sample.prepare import Prepared
+from engine.designs.scores import Scores
+from engine.designs.support import thin_arms
+from engine.evidence.seen import Seen
+from engine.model.model import Model
+from engine.table.schema import FeatureSchema
+
+FILE = "evidence.safetensors"
+
+
+def save(
+    prepared: Prepared,
+    scores: Scores,
+    folds: Ints,
+    out_of_fold: Floats,
+    ids: pl.Series | None,
+    path: Path,
+) -> None:
+    """`ids` are those of the whole dataset."""
+    sample = prepared.sample
+    seen = Seen.of(sample, None if ids is None else ids.gather(prepared.rows))
+    arrays: dict[str, Array] = {
+        "rows": prepared.rows.astype(np.uint32),
+        "holdout": prepared.holdout.astype(np.uint32),
+        "scores": scores.numerator,
+        "lacking": scores.lacking,
+        "clusters": sample.clusters.astype(np.uint32),
+        "seen_contents": seen.contents,
+        "seen_ids": seen.ids,
+        "chance_pairs": np.array([seen.chance_pairs]),
+        "covariates": np.frombuffer(prepared.covariate_schema.model_dump_json().encode(), np.uint8),
+    }
+    if np.ptp(sample.weight):
+        arrays["weight"] = sample.weight
+    if scores.denominator is not None and scores.first_stage is not None:
+        arrays |= {"compliance": scores.denominator[:, 0], "first_stage": scores.first_stage}
+    if scores.arm is not None and scores.control is not None:
+        arrays |= {"arm": scores.arm.astype(np.uint8), "control_scores": scores.control}
+        arrays |= {"folds": folds.astype(np.uint8), "out_of_fold": out_of_fold}
+    save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each array is read from the file when it is asked for, and follows `rows`."""
+
+    path: Path
+
+    def _optional(self, name: str) -> Array | None:
+        with safe_open(self.path, "numpy") as file:
+            return file.get_tensor(name) if name in file.keys() else None  # noqa: SIM118
+
+    def array(self, name: str) -> Array:
+        array = self._optional(name)
+        assert array is not None, name
+        return array
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The dataset's rows that were trained on."""
+        return self.array("rows").astype(np.int64)
+
+    @cached_property
+    def holdout(self) -> Ints:
+        return self.array("holdout").astype(np.int64)
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        weight = self._optional("weight")
+        clusters = self.array("clusters").astype(np.int64)
+        return Sampling(np.ones(len(self.rows)) if weight is None else weight, clusters)
+
+    def scores(self, model: Model) -> Scores:
+        names = "lacking", "compliance", "first_stage", "arm", "control_scores", "propensity"
+        lacking, compliance, first_stage, arm, control, propensity = map(self._optional, names)
+        scores = self.array("scores")
+        # Files beside models of formats 1 and 2 have no `first_stage` and no `lacking`.
+        if compliance is not None and first_stage is None:
+            first_stage = np.ones(len(scores))
+        if lacking is None and arm is not None and propensity is not None:
+            lacking = thin_arms(propensity, np.bincount(arm, self.sampling.share).astype(float))
+        elif lacking is None:
+            given = model.average_effects[: scores.shape[1]]
+            unreliable = [arm is None and not entry["reliable"] for entry in given]
+            lacking = np.tile([False, *unreliable], (len(scores), 1))
+        denominator = None if compliance is None else compliance[:, None]
+        return Scores(scores, lacking, denominator, first_stage, arm, control)
+
+    @cached_property
+    def covariates(self) -> FeatureSchema:
+        return FeatureSchema.model_validate_json(self.array("covariates").tobytes())
+
+    @cached_property
+    def seen(self) -> Seen:
+        pairs = float(self.array("chance_pairs")[0])
+        return Seen(self.array("seen_contents"), self.array("seen_ids"), pairs)

@@ -1,0 +1,1 @@
+"""Growing the orthogonal forest: trees that refit lassos at every node."""

@@ -1,1 +1,0 @@
-"""Resampling, standard errors and average effects."""

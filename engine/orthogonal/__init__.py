@@ -1,1 +1,0 @@
-"""The orthogonal random forest: lassos near a point, trees that refit them, and serving."""
