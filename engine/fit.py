@@ -15,12 +15,14 @@ from engine.core.run import Progress, Run
 from engine.designs.choose import cross_fit
 from engine.designs.design import Design
 from engine.designs.fitter import Fitter
+from engine.designs.sample.defaults import with_defaults
 from engine.designs.sample.prepare import Prepared, prepare
 from engine.estimators.steps.bias import allowance
 from engine.estimators.steps.estimate import Estimate
-from engine.evidence import file
+from engine.evidence import file, support
 from engine.evidence.averages import average_effects
 from engine.evidence.diagnostics import diagnose
+from engine.forest.weights import replay_mark
 from engine.model.effects import Allowance
 from engine.model.model import Model
 from engine.spec.resolve import resolve
@@ -48,7 +50,8 @@ def fit(
 ) -> Fit:
     run = Run(spec.seed, threads, progress)
     run.stage("reading the data", 0, 0.05)
-    spec = resolve(spec, summarize(frame.select(c for c in spec.columns() if c in frame.columns)))
+    summary = summarize(frame.select(c for c in spec.columns() if c in frame.columns))
+    spec = resolve(with_defaults(frame, resolve(spec, summary)), summary)
     prepared = prepare(frame, spec)
     # A threaded BLAS would fight the fit's own threads, and round differently by their number.
     with threadpool_limits(1):
@@ -69,10 +72,14 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
     run.stage("measuring bias and checking", 0.9, 1)
     design = estimate.design or design
     model = _model(prepared, spec, design, estimate)
-    room, checked = fitter.run.each(
+    room, checked, doubt, doses, replay = fitter.run.each(
         lambda: _allowance(design, estimate) if model.interval_method else None,
         lambda: _checked(model, design, estimate),
+        lambda: support.doubt(design, len(model.effects) // sample.effects),
+        lambda: support.doses(design),
+        lambda: replay_mark(model, sample),
     )
+    checked = replace(checked, doubt=doubt, doses=doses, replay=replay)
     if room:
         method = f"{model.interval_method}+bias_allowance"
         checked = replace(checked, allowance=room, interval_method=method)
@@ -93,9 +100,24 @@ def _model(prepared: Prepared, spec: ModelSpec, design: Design, estimate: Estima
         interval_method=estimate.interval_method if spec.bootstrap.replicates != 0 else None,
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
         bounds=(-1, 1) if sample.binary_outcome and sample.arm is not None else None,
+        inflation=_inflation(design, estimate) if estimate.smooths else 1.0,
         details=estimate.details,
         warnings=[*prepared.warnings, *estimate.warnings],
     )
+
+
+def _inflation(design: Design, estimate: Estimate) -> float:
+    """Resampling sees neither what fixed effects used up, nor a second cluster column.
+
+    That column is taken to widen every effect's error as it widens the averages'.
+    """
+    sampling = design.sample.sampling
+    if sampling.clusters.shape[1] < 2:
+        return sampling.inflation
+    seen = replace(sampling, clusters=sampling.clusters[:, :1], inflation=1.0)
+    scores = design.effect_scores(estimate.out_of_fold).T
+    errors = [(sampling.ratio(own).std_error, seen.ratio(own).std_error) for own in scores]
+    return max([sampling.inflation, *((full / part) ** 2 for full, part in errors if part)])
 
 
 def _allowance(design: Design, estimate: Estimate) -> Allowance | None:

@@ -1,12 +1,16 @@
 """Importing every estimator and compiling or loading its kernels, before the first fit."""
 
+from dataclasses import replace
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from engine.core.run import Run
 from engine.designs.fitter import Fitter
+from engine.designs.sample.fixed_effects import FixedEffect
 from engine.designs.sample.sample import Sample
 from engine.designs.slopes import Slopes
+from engine.evidence import support
 from engine.fit import estimator
 from engine.learners import smooth
 from engine.learners.export import export
@@ -32,9 +36,12 @@ def warm_up() -> None:
         arm=None,
         weight=np.ones(64),
         clusters=np.empty((64, 0), np.int64),
+        fixed_effects=(FixedEffect(("store",), np.arange(64) % 2),),
     )
     lines = Learners(outcome=Linear(), treatment=Linear())
     design = Slopes.fit(Fitter.of(sample, Run(), lines), Run())
+    support.doses(design)
+    design = replace(design, fitter=replace(design.fitter, levels=None))
     smooth.posterior(design.fitter.task(sample.outcome), Run())
     for name in ESTIMATORS:
         estimator(name)

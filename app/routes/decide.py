@@ -82,7 +82,7 @@ class PricesReply(BaseModel):
     revenue_change: Numbers | None
     at_bound: list[bool] | dict[str, list[bool]]
     extrapolated: list[bool] | dict[str, list[bool]] = Field(
-        description="Whether the price lies outside those in training."
+        description="Whether the price lies outside those of such rows in training."
     )
     warnings: list[Notice]
 
@@ -105,7 +105,7 @@ async def decide(request: Request, ref: Annotated[str, in_path(REF, EXAMPLE)]) -
         name = options.key_column
         keys = None if name is None else hash_keys(batch.column(name), name)
         found = model.predict(batch.features, intervals=False, threads=batch.threads)
-        made = policy.decide(batch.features, found.estimate, eligible, options.explore, keys)
+        made = policy.decide(batch.features, found.supported, eligible, options.explore, keys)
         return json_reply(
             {
                 "policy": loaded.version.ref,
@@ -148,7 +148,7 @@ async def find_prices(request: Request, ref: Annotated[str, in_path(REF, "demand
         check_pricing(model, options)
         columns = {name: _numbers(batch, name) for name in options.column_names()}
         prediction = model.predict(batch.features, options.level, threads=batch.threads)
-        found = best_prices(model, prediction, options, columns)
+        found = best_prices(model, batch.features, prediction, options, columns)
         found["warnings"] = [*batch.warnings, *prediction.warnings, *found["warnings"]]
         about = {
             "model": loaded.version.ref,

@@ -13,6 +13,8 @@ from engine.core.arrays import Array, Floats, Ints
 
 Json = dict[str, Any]
 LEVEL = 0.95
+# See `Sampling.cross_fitted`.
+CROSS_FITTED = 2.0
 Level = Annotated[float, Field(gt=0, lt=1, strict=True, description="The intervals' coverage.")]
 
 
@@ -107,7 +109,7 @@ class Sampling:
         Row i helps to predict row j, and j helps to predict i. With no true heterogeneity the sum
         then holds each product of two rows' noise twice, which as much as doubles its variance.
         """
-        return replace(self, inflation=2.0)
+        return replace(self, inflation=CROSS_FITTED * self.inflation)
 
     def covariance_of_sums(self, influence: Floats) -> Floats:
         """Of the column sums of (rows, k) influences, which have mean zero.

@@ -96,7 +96,7 @@ class Policy(Part):
         """(arms, rows): what the arms are ranked by. An effect that is unknown ranks last."""
         if self.tree is None:
             return np.fmax(gains, -np.inf)
-        return self.leaf_gains[:, self.tree.leaf_of(features)]
+        return np.where(np.isnan(gains), -np.inf, self.leaf_gains[:, self.tree.leaf_of(features)])
 
     def probabilities(self, features: Floats, effects: Floats) -> Floats:
         ranked = self.priorities(features, self.net_gains(effects))

@@ -103,7 +103,7 @@ def score_file(
                 columns |= {name: cell for name, cell in named if cell is not None}
             else:
                 keys = _keys(frame, numbers, policy, options)
-                made = policy.decide(features, prediction.estimate, None, options.explore, keys)
+                made = policy.decide(features, prediction.supported, None, options.explore, keys)
                 cells = [pl.Series(policy.arms).gather(made.arm), made.net_gain]
                 columns |= zip(_decision_names(policy), [*cells, *made.probabilities], strict=True)
                 notices += made.warnings

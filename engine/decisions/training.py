@@ -16,6 +16,7 @@ from engine.decisions.request import PolicyOptions
 from engine.decisions.unseen.rows import check_variation
 from engine.decisions.unseen.scores import fresh_design, fresh_scores
 from engine.decisions.value import Payoffs
+from engine.designs.sample.fixed_effects import accompanied
 from engine.designs.sample.observations import build_sample
 from engine.evidence.file import Evidence
 from engine.evidence.judgeable import check_judgeable, supported_rows
@@ -44,14 +45,17 @@ def train(
         return Payoffs.of(model.arms, control, effects, costs, options.value_per_outcome, part)
 
     def predict(values: Floats) -> Floats:
-        return model.predict(values, intervals=False, threads=run.threads).estimate
+        return model.predict(values, intervals=False, threads=run.threads).supported
 
     def held_out() -> tuple[Trial, list[Notice]]:
         spec, covariates = model.spec, evidence.covariates
-        sample, _ = build_sample(frame, evidence.holdout, spec, model.arms, covariates)
+        rows = accompanied(frame, evidence.holdout, spec)[0]
+        sample, _ = build_sample(frame, rows, spec, model.arms, covariates)
         check_variation(sample, spec, model.arms)
         effects = predict(sample.features)
-        scores = fresh_scores(fresh_design(sample, run.silent()), effects.T, sampling.level)
+        scores = fresh_scores(
+            fresh_design(sample, run.silent()), np.nan_to_num(effects.T), sampling.level
+        )
         assert scores.control is not None
         earned = payoffs(scores.control, scores.effects, scores.sampling)
         return Trial(sample.features[scores.rows], effects[:, scores.rows], earned), scores.warnings

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,9 +15,11 @@ from engine.designs.assignment import Assignment, arm_shares, assign
 from engine.designs.design import Design
 from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
+from engine.designs.sample.sample import Sample
 from engine.designs.scores import Scores, Signal
-from engine.designs.slopes import slope_signal
-from engine.learners.task import Tuned, combine
+from engine.designs.slopes import slope_signal, treatment_residuals
+from engine.designs.support import absent_arms
+from engine.learners.task import Task, Tuned, combine
 from engine.model.join import join
 from engine.model.moments import Moments, mean_moments
 from engine.model.predictors import Fixed
@@ -34,6 +37,8 @@ class Arms(Design):
     # Of the outcome on covariates and arm. It takes inputs `extended` by the arm.
     outcome_model: Tuned
     expected: Floats  # (rows, arms): the outcome under each arm
+    # The fixed effects' part of it, which the outcome model does not hold.
+    offset: Floats | float
     gains_from_pilot = False
 
     @classmethod
@@ -42,7 +47,14 @@ class Arms(Design):
         return cls.of(fitter, assignment, *outcomes)
 
     @classmethod
-    def of(cls, fitter: Fitter, assignment: Assignment, model: Tuned, expected: Floats) -> Self:
+    def of(
+        cls,
+        fitter: Fitter,
+        assignment: Assignment,
+        model: Tuned,
+        expected: Floats,
+        offset: Floats | float,
+    ) -> Self:
         """The outcome's expectation is the arms' outcomes mixed by the propensity.
 
         The residual regression is then right if either the outcome model or the propensity is.
@@ -50,7 +62,7 @@ class Arms(Design):
         sample = fitter.sample
         outcome = sample.outcome - (expected * assignment.raw).sum(axis=1)
         residuals = Residuals(outcome, sample.treatment - assignment.raw[:, 1:], sample.weight)
-        return cls(fitter, residuals, assignment.lacking, assignment, model, expected)
+        return cls(fitter, residuals, assignment.lacking, assignment, model, expected, offset)
 
     def score_signal(self) -> Signal:
         scores = self.effect_scores()
@@ -59,24 +71,59 @@ class Arms(Design):
     def signal(self, pilot: Floats | None = None) -> Signal:
         """Each arm on its own and control's rows, with expectations conditional on that pair."""
         sample, chance, expected = self.sample, self.assignment.used, self.expected
-        if sample.has_confounders:
+        if sample.averages_out:
             return self.score_signal()
         share = chance[:, 1:] / (chance[:, 1:] + chance[:, :1])
         left = sample.outcome[:, None] - share * expected[:, 1:] - (1 - share) * expected[:, :1]
         weight = sample.weight[:, None] * (sample.indicators[:, :1] + sample.treatment)
         return slope_signal(left, sample.treatment - share, weight, 0.0)
 
-    def _arm_scores(self, arms: slice = slice(None)) -> Floats:
-        """μ_t + 1{T = t} (Y − μ_t) / e_t, whose mean is the outcome under arm t."""
-        surprise = self.sample.outcome[:, None] - (expected := self.expected[:, arms])
-        return expected + self.sample.indicators[:, arms] * surprise / self.assignment.used[:, arms]
-
     def control_scores(self) -> Floats:
-        return self._arm_scores(slice(1))[:, 0]
+        """μ_0 + 1{T = 0} (Y − μ_0) / e_0, whose mean is the outcome under control."""
+        given, expected = self.sample.indicators[:, 0], self.expected[:, 0]
+        return expected + given * (self.sample.outcome - expected) / self.assignment.used[:, 0]
 
     def effect_scores(self, pilot: Floats | None = None) -> Floats:
-        scores = self._arm_scores()
-        return scores[:, 1:] - scores[:, :1]
+        chance, given = self.assignment.used, self.sample.indicators
+        pull = given[:, 1:] / chance[:, 1:] - given[:, :1] / chance[:, :1]
+        return self._scores(np.ones(pull.shape), pull)
+
+    def _scores(self, tilt: Floats, pull: Floats) -> Floats:
+        """tilt × the outcome model's effects + pull × its residual."""
+        sample, expected = self.sample, self.expected
+        left = sample.outcome - (sample.indicators * expected).sum(axis=1)
+        if self.fitter.levels:
+            pull = pull * np.column_stack(
+                [self._reach(k, tilt[:, k], pull[:, k]) for k in range(sample.effects)]
+            )
+        return tilt * (expected[:, 1:] - expected[:, :1]) + pull * left[:, None]
+
+    def _reach(self, effect: int, tilt: Floats, pull: Floats) -> Floats:
+        """The factor on a row's pull that makes scores follow the effect one for one.
+
+        Fitted levels take up part of an error in the effect, and all of it in a level that lacks an
+        arm. The other levels stand in for those, the more so the nearer their share of the arm.
+        """
+        within, absent = self._within[effect], self._absent[:, effect]
+        heard, weight = ~absent, self.sample.weight * ~super().silent()[:, effect]
+        terms = np.ones((self.sample.rows, 1))
+        if absent.any() and not self.assignment.known:
+            share = self.sample.treatment[:, effect] - within
+            terms = np.c_[terms, share - share.mean()]
+        response = (terms.T * (weight * heard * pull * within)) @ terms
+        # Where all levels have nearly the same share, it cannot say which are nearer.
+        response[1:, 1:] += 1e-4 * response[0, 0]
+        return np.where(heard, terms @ np.linalg.lstsq(response, (weight * tilt) @ terms)[0], 0.0)
+
+    @cached_property
+    def _within(self) -> list[Floats]:
+        assert self.fitter.levels
+        return [self.fitter.levels.within(own) for own in self.sample.treatment.T]
+
+    @cached_property
+    def _absent(self) -> Bools:
+        absent = absent_arms(self.sample)[0]
+        return absent[:, 1:] | absent[:, :1]
 
     def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
         """Each is E[h τ] / E[h] for a tilt h of the propensities.
@@ -102,11 +149,9 @@ class Arms(Design):
         self, tilt: Floats, on_treated: Floats, on_control: Floats, divides: tuple[bool, bool]
     ) -> Scores:
         """From h̃, the factors on the residuals, and whether they divide by e_0 and by e_t."""
-        sample, expected = self.sample, self.expected
+        sample = self.sample
         factors = sample.treatment * on_treated, sample.indicators[:, :1] * on_control
-        left = sample.outcome - (sample.indicators * expected).sum(axis=1)
-        numerator = tilt * (expected[:, 1:] - expected[:, :1])
-        numerator += (factors[0] - factors[1]) * left[:, None]
+        numerator = self._scores(tilt, factors[0] - factors[1])
         sides = np.broadcast_arrays(*factors)
         sizes = np.array([[effective_size(sample.weight * own) for own in s.T] for s in sides])
         needed = np.repeat(divides, [1, sample.effects])
@@ -124,18 +169,23 @@ class Arms(Design):
         return self.assignment.findings(self.sample.arms)
 
     def partially_linear(self) -> Residuals:
-        fitter, outcome = self.fitter, self.sample.outcome
+        """With fixed effects the arms are regressed as numbers, as least squares would."""
+        fitter, outcome, treatment = self.fitter, self.sample.outcome, self.residuals.treatment
+        if fitter.levels and self.assignment.known:
+            treatment = np.column_stack([fitter.levels.within(own) for own in treatment.T])
+        elif fitter.levels:
+            treatment = treatment_residuals(fitter)
         left = outcome - fitter.regress(fitter.learners.outcome, outcome)
-        return replace(self.residuals, outcome=left)
+        return replace(self.residuals, outcome=left, treatment=treatment)
 
     def regressions(self) -> list[Residuals]:
-        if not self.sample.has_confounders:
-            return [self.partially_linear()]
+        if not self.sample.averages_out:
+            return [self.residuals if self.fitter.levels else self.partially_linear()]
         ones = np.ones((self.sample.rows, 1))
         return [Residuals(own, ones, self.sample.weight) for own in self.effect_scores().T]
 
     def moments(self) -> Moments:
-        if self.sample.has_confounders or self.sample.effects >= _MOST_JOINT_ARMS:
+        if self.sample.averages_out or self.sample.effects >= _MOST_JOINT_ARMS:
             return mean_moments(self.effect_scores(), self.sample.weight)
         return super().moments()
 
@@ -151,13 +201,40 @@ class Arms(Design):
     def precision(self) -> Floats:
         return 1 / (1 / self.assignment.used).sum(axis=1)
 
-    def caveats(self) -> list[Notice]:
-        return []
+    def silent(self) -> Bools:
+        return super().silent() | (self._absent & (not self.assignment.known))
+
+    def widest_effect(self) -> float:
+        return float(np.ptp(self.sample.outcome))
+
+    @property
+    def evenly_varied(self) -> bool:
+        return super().evenly_varied or self.sample.randomized
+
+    def without_levels(self) -> Sample:
+        if not self.fitter.levels:
+            return self.sample
+        outcome = self.sample.outcome - self.offset
+        return replace(self.sample, outcome=outcome, propensity=self.assignment.used)
+
+    def outcome_task(self, rows: Floats | float = 1.0) -> Task:
+        """For an estimator's own models of the outcome, which see no fixed effect.
+
+        They would weigh levels by their share of each arm, which inverse propensities undo.
+        """
+        if self.fitter.levels:
+            inverse = (self.sample.indicators / self.assignment.used).sum(axis=1)
+            rows = rows * inverse / inverse.mean()
+        return self.fitter.task(self.sample.outcome - self.offset, rows)
 
 
-def _outcomes(fitter: Fitter) -> tuple[Tuned, Floats]:
-    sample, inputs = fitter.sample, fitter.covariates.extended(fitter.sample.treatment)
-    task = replace(fitter.task(sample.outcome), inputs=inputs, indicators=sample.effects)
-    model, arms = fitter.learn(fitter.learners.outcome, task), np.eye(sample.effects + 1)[:, 1:]
+def _outcomes(fitter: Fitter) -> tuple[Tuned, Floats, Floats | float]:
+    task = beside_arms(fitter.task(fitter.sample.outcome), fitter.sample)
+    model, offset = fitter.learn_within(fitter.learners.outcome, task, fitter.levels)
+    arms = np.eye(task.indicators + 1)[:, 1:]
     each = combine(lambda fitted: join([Fixed(fitted, arm) for arm in arms]), model)
-    return model, fitter.out_of_fold(each)
+    return model, fitter.out_of_fold(each) + np.reshape(offset, (-1, 1)), offset
+
+
+def beside_arms(task: Task, sample: Sample) -> Task:
+    return replace(task, inputs=task.inputs.extended(sample.treatment), indicators=sample.effects)

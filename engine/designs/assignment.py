@@ -1,19 +1,19 @@
-"""How arms were assigned: their probabilities, and a test of what the user states about them."""
+"""How arms were assigned: their probabilities, stated or estimated."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from engine.core.arrays import Bools, Floats
-from engine.core.errors import InputError, Notice, notice
+from engine.core.errors import Notice, notice
 from engine.core.sampling import Json, effective_size
 from engine.designs.fitter import Fitter
 from engine.designs.sample.sample import Sample
-from engine.designs.support import share_lacking, thin_arms
+from engine.designs.stated import check_stated, check_unforeseen
+from engine.designs.support import POOR_OVERLAP, absent_arms, share_lacking, thin_arms
+from engine.learners.levels import Levels
 from engine.learners.task import Tuned
 
-# Standard errors past which a statement is taken to be wrong.
-_CLEARLY = 5.0
 # Of an arm's share of the rows: 0.01 for two equal arms.
 _CLIP = 0.02
 
@@ -24,6 +24,8 @@ class Assignment:
     raw: Floats  # (rows, arms), control first
     used: Floats  # safe to divide by; known probabilities are never clipped
     models: list[Tuned] | None = None  # see `pair_models`
+    # (rows, arms): where a small level lacks the arm by chance, which is no gap in the support.
+    by_chance: Bools | np.bool_ = np.False_
 
     @property
     def known(self) -> bool:
@@ -31,12 +33,14 @@ class Assignment:
 
     @property
     def lacking(self) -> Bools:
-        return thin_arms(self.raw, arm_shares(self.sample)) & (not self.known)
+        return thin_arms(self.raw, arm_shares(self.sample)) & ~self.by_chance & (not self.known)
 
     def findings(self, arms: tuple[str, ...]) -> tuple[Json, list[Notice]]:
         edges, weight, clipped = np.linspace(0, 1, 21), self.sample.weight, self.used > self.raw
         count = int(clipped.any(axis=1).sum())
-        share = share_lacking(thin_arms(self.raw, arm_shares(self.sample)), weight)
+        share = share_lacking(
+            thin_arms(self.raw, arm_shares(self.sample)) & ~self.by_chance, weight
+        )
         columns = self.sample.indicators.T > 0, self.raw.T, self.used.T
         entries = [
             {
@@ -53,7 +57,7 @@ class Assignment:
             for name, own, raw, used in zip(arms, *columns, strict=True)
         ]
         notices = []
-        if share > 0.02 and not self.known:
+        if share > POOR_OVERLAP and not self.known:
             message = (
                 f"{share:.0%} of the rows almost never get one of the arms, so their effects are "
                 "carried over from other rows. The overlap estimand leaves them out."
@@ -84,44 +88,38 @@ def pair_models(fitter: Fitter) -> list[Tuned]:
 
 
 def assign(fitter: Fitter) -> Assignment:
-    sample, stated = fitter.sample, fitter.sample.propensity
-    if stated is not None and not sample.randomized:
-        _check_shares(sample, stated)
-        return Assignment(sample, stated, stated)
-    models = pair_models(fitter)
-    pairs = np.hstack([fitter.out_of_fold(model) for model in models]).clip(1e-6, 1 - 1e-6)
-    odds = np.column_stack([np.ones(len(pairs)), pairs / (1 - pairs)])
+    sample, stated, models = fitter.sample, fitter.sample.propensity, None
+    if stated is not None:
+        check_stated(sample, stated, fitter.columns, fitter.run)
+        if not sample.randomized:
+            return Assignment(sample, stated, stated)
+    absent, by_chance = absent_arms(sample)
+    if stated is None and fitter.levels:
+        arms = range(1, sample.effects + 1)
+        pairs = fitter.run.map(lambda arm: _pair_within_levels(fitter, arm, absent), arms)
+    else:
+        pairs = list(map(fitter.out_of_fold, models := pair_models(fitter)))
+    chances = np.column_stack(pairs).clip(1e-6, 1 - 1e-6)
+    odds = np.column_stack([np.ones(sample.rows), chances / (1 - chances)])
     estimated = odds / odds.sum(axis=1, keepdims=True)
     if stated is None:
-        return Assignment(sample, estimated, np.maximum(estimated, floors(sample)), models)
-    _check_randomized(sample, stated, estimated)
+        used = np.maximum(estimated, floors(sample))
+        return Assignment(sample, estimated, used, models, by_chance)
+    check_unforeseen(sample, stated, estimated)
     return Assignment(sample, stated, stated, models)
 
 
-def _check_randomized(sample: Sample, shares: Floats, estimated: Floats) -> None:
-    """Refuse if propensities estimated out of fold foresee the arm. Both are (rows, arms)."""
-    foresight = (sample.indicators - shares) * (estimated - shares)
-    for name, own in zip(("control", *sample.effect_names), foresight.T, strict=True):
-        gap, error, *_ = sample.sampling.ratio(own)
-        if gap > _CLEARLY * error > 0:
-            raise InputError(
-                "not_randomized",
-                f'propensity is "randomized", but the features and confounders clearly predict '
-                f"the arm {name} ({gap / error:.0f} standard errors). Give the logged "
-                "probabilities, or leave propensity out to have them estimated.",
-            )
+def _pair_within_levels(fitter: Fitter, arm: int, absent: Bools) -> Floats:
+    """As `pair_models`, with a log odds for every level.
 
-
-def _check_shares(sample: Sample, stated: Floats) -> None:
-    """Refuse (rows, arms) probabilities that are far from the arms' shares of the rows."""
-    names = "control", *sample.effect_names
-    for name, given, expected in zip(names, sample.indicators.T, stated.T, strict=True):
-        gap, error, *_ = sample.sampling.ratio(given - expected)
-        chance = np.sqrt(np.sum(sample.weight**2 * expected * (1 - expected))) / sample.rows
-        if abs(gap) > _CLEARLY * max(error, chance) + 0.05 * expected.mean():
-            share = sample.sampling.share @ expected
-            raise InputError(
-                "wrong_propensity",
-                f"propensity gives the arm {name} {share:.1%} of the rows, but it has "
-                f"{share + gap:.1%}. Correct it, or leave it out to have it estimated.",
-            )
+    What the covariates add within the levels is learnt on the scale of probabilities, and then
+    enters the logistic regression as one index.
+    """
+    assert fitter.levels
+    control, own = fitter.sample.indicators[:, [0, arm]].T.copy()
+    task = fitter.task(own, (own + control) * (both := ~absent[:, 0] & ~absent[:, arm]))
+    if not 0 < task.weight @ own < task.weight.sum():
+        return np.where(both, 0.5, ~absent[:, arm])
+    levels = Levels(fitter.levels.codes, task.weight)
+    model = fitter.learn_within(fitter.learners.treatment, task, levels)[0]
+    return np.where(both, levels.chances(own, fitter.out_of_fold(model)[:, 0]), ~absent[:, arm])

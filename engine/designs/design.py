@@ -56,18 +56,40 @@ class Design(ABC):
     def partially_linear(self) -> Residuals:
         return self.residuals
 
+    def equation(self) -> Residuals:
+        """Its solution among rows with the same features is their effect."""
+        return self.residuals
+
     def regressions(self) -> list[Residuals]:
         """For an effect that is linear in a basis. Together they hold every effect, in order."""
-        return [self.partially_linear()]
+        return [self.equation()]
 
     def moments(self) -> Moments:
         """For trees and forests."""
-        own = self.residuals
+        own = self.equation()
         return slope_moments(own.outcome, own.treatment, own.weight, own.instrument)
+
+    def silent(self) -> Bools:
+        """(rows, effects): the rows that say nothing of an effect."""
+        return self.lacking[:, 1:] | self.lacking[:, :1]
+
+    def widest_effect(self) -> float:
+        """How large an effect may be where the data say nothing of it."""
+        return np.inf
+
+    def without_levels(self) -> Sample:
+        """For an estimator with nuisances of its own: the sample with no fixed effect left."""
+        own = self.residuals
+        if not self.fitter.levels:
+            return self.sample
+        instrument = None if own.instrument is None else own.instrument[:, 0]
+        columns = {"outcome": own.outcome, "treatment": own.treatment, "instrument": instrument}
+        return replace(self.sample, **columns, propensity=None)  # type: ignore[arg-type]
 
     def sides(self) -> Bools:
         """(rows, sides) that the effects compare. The last columns are each effect's high side."""
-        return np.hstack([self.residuals.variation <= 0, self.residuals.variation > 0])
+        high, heard = self.residuals.variation > 0, ~self.silent()
+        return np.hstack([~high & heard, high & heard])
 
     def contrasts(self, rows: Ints, share: Floats) -> tuple[str, Floats, Floats]:
         """A measure of balance, and the row weights that give it before and after adjustment."""
@@ -84,17 +106,19 @@ class Design(ABC):
 
     def caveats(self) -> list[Notice]:
         """What a regression on the signal or the moments owes its user."""
-        message = (
-            "Among rows with the same features, these effects give more weight to those whose "
-            "treatment varies more given the confounders."
-        )
-        return [notice("variance_weighted", message)] if self.sample.has_confounders else []
+        return []
+
+    @property
+    def evenly_varied(self) -> bool:
+        """Whether the treatment varies as much in every row, so that no weighting can arise."""
+        return not self.sample.covariates.size and not self.sample.fixed_effects
 
     def sharpened(self, pilot: Floats) -> Self:
         """With the outcome learnt again, after the part due to the effects is taken out.
 
         The outcome's expectation holds effect × E[treatment | covariates], a product that is hard
-        to learn directly when the effect varies and many covariates move the treatment.
+        to learn directly when the effect varies and many covariates move the treatment. And
+        absorbing levels is exact only for an effect that is constant within them.
         """
         baseline = self.sample.outcome - (pilot * self.sample.treatment).sum(axis=1)
         left = baseline - self.fitter.regress(self.fitter.learners.outcome, baseline)
@@ -104,3 +128,13 @@ class Design(ABC):
     def with_residuals(self, residuals: Residuals) -> Self:
         """With an estimator's own, better residuals."""
         return replace(self, residuals=residuals)
+
+
+def variance_weighted(
+    among: str = "Among rows with the same features, these effects give",
+) -> Notice:
+    message = (
+        f"{among} more weight to the rows whose treatment varies more, given all that is adjusted "
+        "for. If effects differ, that is not their plain average."
+    )
+    return notice("variance_weighted", message)

@@ -8,15 +8,27 @@ from typing import Self, TypeVar
 import numpy as np
 
 from engine.core.arrays import Bools, Floats, Ints
+from engine.core.errors import InputError
 from engine.core.run import Run
+from engine.designs.sample.fixed_effects import finest
 from engine.designs.sample.sample import Sample, is_binary
+from engine.learners.basis import additive_terms
 from engine.learners.choose import learn
+from engine.learners.levels import Levels
 from engine.learners.task import Task, Tuned
 from engine.model.inputs import Binning, Inputs
 from engine.spec.learners import Lasso, LearnerOptions, Learners, Linear
 from engine.table.feature import Feature
 
 Result = TypeVar("Result")
+
+_KNOTS = 5
+# Each term of the starting regression costs a number for every level.
+_MOST_LEVELS_WITH_KNOTS = 100_000
+_MOST_TURNS = 5
+# An absorbed confounder with more labels than this is hidden from the learners. They would spend
+# most of their time on it, and find only its interactions.
+_MOST_LABELS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,7 @@ class Fitter:
     columns: Sequence[Feature]
     # If learners see only some rows: those, and how many rows each stands for, with mean 1.
     taught: tuple[Ints, Floats] | None
+    levels: Levels | None  # of the fixed effects
 
     @classmethod
     def of(
@@ -49,25 +62,31 @@ class Fitter:
         if most_taught and sample.rows > most_taught:
             taught = _thinned(sample, most_taught, run)
 
-        def binned(values: Floats) -> tuple[Binning, Inputs]:
+        def binned(values: Floats, labels: Ints) -> tuple[Binning, Inputs]:
             some = values[taught[0]] if taught else values
-            binning = Binning.fit(some, sample.labels[: values.shape[1]], run)
+            binning = Binning.fit(some, labels, run)
             return binning, binning(values, run)
 
         # With many rows, a fit on part of them is nearly as good and a fold costs more.
         count = folds or (5 if sample.rows < 25_000 else 3 if sample.rows < 250_000 else 2)
-        fold, (binning, features) = run.each(
-            lambda: sample.units.folds(count, run.random("folds")), lambda: binned(sample.features)
+        fold, (binning, features), levels = run.each(
+            lambda: sample.units.folds(count, run.random("folds")),
+            lambda: binned(sample.features, sample.labels[: sample.feature_count]),
+            lambda: _levels(sample),
         )
-        if not sample.has_confounders:
+        linear = all(isinstance(learner, Linear | Lasso) for _, learner in learners)
+        values, labels = _learners_view(sample, None if linear else levels)
+        if values.shape[1] == sample.feature_count:
             covariates = features
-        elif all(isinstance(learner, Linear | Lasso) for _, learner in learners):
+        elif linear:
             # No tree will read bins, and with hundreds of confounders they cost as much as a fit.
             no_bins = np.empty((sample.rows, 0), np.uint8)
-            covariates = Inputs(sample.covariates, no_bins, sample.labels, np.empty(0, np.int64))
+            covariates = Inputs(values, no_bins, labels, np.empty(0, np.int64))
         else:
-            covariates = binned(sample.covariates)[1]
-        return cls(sample, run, learners, fold, binning, features, covariates, columns, taught)
+            covariates = binned(values, labels)[1]
+        return cls(
+            sample, run, learners, fold, binning, features, covariates, columns, taught, levels
+        )
 
     def task(self, target: Floats, rows: Floats | float = 1.0) -> Task:
         """Predicting `target` from the covariates, with a factor on the sampling weights."""
@@ -94,8 +113,37 @@ class Fitter:
         return model.out_of_fold(inputs or self.covariates, self.folds, self.run)
 
     def regress(self, learner: LearnerOptions, target: Floats) -> Floats:
-        """The target's expectation given the covariates, out of fold."""
-        return self.out_of_fold(self.learn(learner, self.task(target)))[:, 0]
+        """The target's expectation given the covariates, out of fold, and the fixed effects."""
+        model, offset = self.learn_within(learner, self.task(target), self.levels)
+        return self.out_of_fold(model)[:, 0] + offset
+
+    def learn_within(
+        self, learner: LearnerOptions, task: Task, levels: Levels | None
+    ) -> tuple[Tuned, Floats | float]:
+        """A model of the target less the fixed effects' part, and that part.
+
+        The levels are fitted on all rows: one that lies inside a cluster has no other fold to be
+        learnt from. They and the learner take turns. From nothing that converges slowly where a
+        covariate goes with the levels, so it starts from their joint regression on a basis.
+        """
+        if levels is None:
+            return self.learn(learner, task), 0.0
+        rows, task = len(task.used), replace(task, binary=False)
+        knots = getattr(learner, "knots", 0 if isinstance(learner, Linear) else _KNOTS)
+        places = [each.covariate for each in self.sample.fixed_effects]
+        absorbed = [place for place in places if place is not None and task.inputs.labels[place]]
+        basis = additive_terms(
+            task.inputs, knots * (levels.count < _MOST_LEVELS_WITH_KNOTS), task.indicators, absorbed
+        )
+        offset = levels.fit_beside(task, basis, self.run)
+        for _ in range(_MOST_TURNS):
+            model = self.learn(learner, replace(task, target=task.target - offset))
+            left = task.target - offset - self.out_of_fold(model, task.inputs)[:, 0]
+            offset = offset + (moved := levels.fit(left))
+            # What is still to move biases an effect by about its share of the variance.
+            if task.weight @ moved**2 <= task.weight @ left**2 / np.sqrt(rows):
+                break
+        return model, offset
 
     def on_halves(self, fits: Sequence[Callable[[Bools], Result]], run: Run) -> list[Result]:
         """The replicates behind an interval: each fit on a half-sample of its own."""
@@ -104,6 +152,50 @@ class Fitter:
             return fits[index](self.sample.units.half(self.run.random("half", index)))
 
         return run.each(*(partial(one, index) for index in range(len(fits))))
+
+
+def _levels(sample: Sample) -> Levels | None:
+    """Refuses a treatment or an instrument that they would absorb whole."""
+    if not (effects := finest(sample.fixed_effects)):
+        return None
+    levels = Levels([each.codes for each in effects], sample.weight)
+    kind = "The treatment" if sample.arm is None or sample.effects == 1 else "The arm"
+    names = sample.effect_names if sample.arm is None or sample.effects > 1 else [""]
+    columns = {
+        f"{kind} {name}".strip(): own for name, own in zip(names, sample.treatment.T, strict=True)
+    }
+    if sample.instrument is not None:
+        columns["The instrument"] = sample.instrument
+    for name, values in columns.items():
+        if levels.within(values).var() < 1e-12 * values.var():
+            alone = [each for each in effects if each.still(values).all()]
+            where = alone[0].name if alone else " and ".join(each.name for each in effects)
+            raise InputError(
+                "no_variation",
+                f"{name} never varies within a level of {where}, so its effect cannot be told from "
+                "theirs. If it was assigned to whole levels at random, name that column only as "
+                "the `cluster`, and not as a feature, confounder or fixed effect.",
+                columns=[column for each in alone[:1] or effects for column in each.columns],
+            )
+    return levels
+
+
+def _learners_view(sample: Sample, levels: Levels | None) -> tuple[Floats, Ints]:
+    """The covariates and their label counts, as the learners see them.
+
+    The outcome holds effect × the levels' usual dose, which is often far larger than the dose's
+    movement within them. Given that usual dose as a column, a learner can take the product out.
+    """
+    values, labels = sample.covariates, sample.labels
+    hidden = np.zeros(len(labels), bool)
+    hidden[[each.covariate for each in sample.fixed_effects if each.covariate is not None]] = True
+    hidden[: sample.feature_count] = False
+    if (hidden := hidden & (labels > _MOST_LABELS_SHOWN)).any():
+        values, labels = np.where(hidden, 0.0, values), labels * ~hidden
+    if levels and sample.arm is None and not hidden.all():
+        values = np.column_stack([values, *map(levels.fit, sample.treatment.T)])
+        labels = np.r_[labels, np.zeros(sample.effects, np.int64)]
+    return values, labels
 
 
 def _thinned(sample: Sample, most: int, run: Run) -> tuple[Ints, Floats]:

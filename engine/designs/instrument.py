@@ -6,23 +6,23 @@ from typing import Self
 
 import numpy as np
 
-from engine.core.arrays import Floats
+from engine.core.arrays import Bools, Floats
 from engine.core.errors import Notice, notice
 from engine.core.run import Run
 from engine.core.sampling import Json
 from engine.designs.arms import Arms
 from engine.designs.assignment import assign
-from engine.designs.design import Design
+from engine.designs.design import Design, variance_weighted
 from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
 from engine.designs.scores import Scores, Signal
-from engine.designs.slopes import learn_strength, unclipped, varying
+from engine.designs.slopes import treatment_residuals, unclipped, varying
 from engine.designs.support import WEAK_F
 
 
 @dataclass(frozen=True)
 class Instrument(Design):
-    strength: Floats  # see `learn_strength`
+    strength: Floats  # (rows, 1): E[Z̃ T̃ | covariates], kept away from zero
     # Where instrument and treatment are both 0/1: its designs for the outcome and the treatment.
     offers: tuple[Arms, Arms] | None
 
@@ -31,17 +31,17 @@ class Instrument(Design):
         sample, taken = fitter.sample, fitter.sample.treatment[:, 0].copy()
         expected, treatment, (instrument, offers) = run.each(
             lambda: fitter.regress(fitter.learners.outcome, sample.outcome),
-            lambda: varying(fitter, taken, sample.effect_names[0]),
+            lambda: treatment_residuals(fitter),
             lambda: _instrument(fitter, taken),
         )
         left = sample.outcome - expected
-        residuals = Residuals(left, treatment[:, None], sample.weight, instrument[:, None])
+        residuals = Residuals(left, treatment, sample.weight, instrument[:, None])
         return cls.of(fitter, residuals, offers)
 
     @classmethod
     def of(cls, fitter: Fitter, residuals: Residuals, offers: tuple[Arms, Arms] | None) -> Self:
         lacking = np.zeros((fitter.sample.rows, 2), bool)
-        found = cls(fitter, residuals, lacking, learn_strength(fitter, residuals), offers)
+        found = cls(fitter, residuals, lacking, _strength(fitter, residuals), offers)
         return replace(found, lacking=lacking | found.findings()[0]["instrument"]["weak"])
 
     def with_residuals(self, residuals: Residuals) -> Self:
@@ -49,6 +49,12 @@ class Instrument(Design):
 
     def signal(self, pilot: Floats | None = None) -> Signal:
         return Signal(self.effect_scores(pilot), self.sample.weight[:, None] * self.strength**2)
+
+    def caveats(self) -> list[Notice]:
+        return [variance_weighted()] if self.sample.averages_out else []
+
+    def silent(self) -> Bools:
+        return super().silent() | (self.offers[0].silent() if self.offers else False)
 
     def effect_scores(self, pilot: Floats | None = None) -> Floats:
         return self.residuals.scores(pilot, self.strength)
@@ -83,6 +89,14 @@ class Instrument(Design):
         return found | {"instrument": strength | {"f_statistic": statistic, "weak": weak}}, notices
 
 
+def _strength(fitter: Fitter, residuals: Residuals) -> Floats:
+    product = (residuals.variation * residuals.treatment)[:, 0]
+    task = fitter.task(product / np.average(product, weights=residuals.weight))
+    relative = fitter.out_of_fold(fitter.learn(fitter.learners.treatment, task)).clip(0.1)
+    # Rescaled so that scores react to the effect one for one.
+    return relative * np.average(product / relative[:, 0], weights=residuals.weight)
+
+
 def _instrument(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms] | None]:
     """Its residual, and its `offers`. A 0/1 instrument is assigned as an arm is."""
     sample, instrument = fitter.sample, fitter.sample.instrument
@@ -99,4 +113,5 @@ def _instrument(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms
             lambda each: Arms.fit(replace(fitter, sample=each), fitter.run, assignment), samples
         )
         offers = first, second
-    return instrument - assignment.raw[:, 1], offers
+    left = instrument - assignment.raw[:, 1]
+    return fitter.levels.within(left) if fitter.levels else left, offers

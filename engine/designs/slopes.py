@@ -1,8 +1,7 @@
 """What would one more unit of each continuous treatment do?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +15,10 @@ from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
 from engine.designs.sample.sample import Sample
 from engine.designs.scores import Scores, Signal
+from engine.designs.spread import relative_variance
+from engine.designs.support import POOR_OVERLAP, THIN_DOSE
+from engine.learners import smooth
+from engine.learners.task import predict
 
 # Below this unexplained share of its variance, a residual is mostly the learner's error.
 _LEAST_VARIATION = 0.005
@@ -23,18 +26,21 @@ _LEAST_VARIATION = 0.005
 
 @dataclass(frozen=True)
 class Slopes(Design):
-    strength: Floats  # see `learn_strength`
+    """A residual regression weighs rows by how much their treatment varies. Where that depends on
+    more than the features, `balance` undoes it, so that an effect is a plain average."""
+
+    # (rows, effects): E[variation² | covariates], and infinite where that is too little to use.
+    strength: Floats
+    balance: Floats | None  # (rows, effects)
 
     @classmethod
     def fit(cls, fitter: Fitter, run: Run) -> Self:
         sample = fitter.sample
-        columns = zip(sample.treatment.T.copy(), sample.effect_names, strict=True)
-        expected, *treatments = run.each(
+        expected, treatment = run.each(
             lambda: fitter.regress(fitter.learners.outcome, sample.outcome),
-            *(partial(varying, fitter, *each) for each in columns),
+            lambda: treatment_residuals(fitter),
         )
-        left = sample.outcome - expected
-        return cls.of(fitter, Residuals(left, np.column_stack(treatments), sample.weight))
+        return cls.of(fitter, Residuals(sample.outcome - expected, treatment, sample.weight))
 
     @classmethod
     def of(cls, fitter: Fitter, residuals: Residuals) -> Self:
@@ -45,9 +51,18 @@ class Slopes(Design):
                 f"The treatments {', '.join(sample.effect_names)} move together, so their "
                 "effects cannot be told apart. Remove one of them.",
             )
-        lacking = np.zeros((sample.rows, 1 + sample.effects), bool)
-        lacking[:, 1:] = _unexplained(sample, residuals) <= _LEAST_VARIATION
-        return cls(fitter, residuals, lacking, learn_strength(fitter, residuals))
+        squares = residuals.variation**2
+        pairs = zip(squares.T, sample.treatment.T, strict=True)
+        spread = np.column_stack(
+            fitter.run.map(lambda pair: relative_variance(fitter, *pair), pairs)
+        )
+        thin = (spread < THIN_DOSE) | (_unexplained(fitter, residuals) <= _LEAST_VARIATION)
+        spread[thin] = 1
+        # Rescaled so that scores react to the effect one for one.
+        heard = sample.weight[:, None] * (~thin | thin.all(axis=0))
+        strength = np.where(thin, np.inf, spread * np.average(squares / spread, 0, heard))
+        balance = _balance(fitter, spread) if sample.averages_out and np.ptp(spread) else None
+        return cls(fitter, residuals, np.c_[np.zeros(sample.rows, bool), thin], strength, balance)
 
     def with_residuals(self, residuals: Residuals) -> Self:
         return self.of(self.fitter, residuals)
@@ -56,7 +71,26 @@ class Slopes(Design):
         """Each of several treatments is fitted with the others' `pilot` effects taken out."""
         own = self.residuals
         centre = own.constant if pilot is None else pilot
-        return slope_signal(own.noise(centre)[:, None], own.variation, own.weight[:, None], centre)
+        weight = own.weight[:, None] * (1.0 if self.balance is None else self.balance)
+        return slope_signal(own.noise(centre)[:, None], own.variation, weight, centre)
+
+    def equation(self) -> Residuals:
+        own = self.residuals
+        return (
+            own if self.balance is None else replace(own, instrument=own.variation * self.balance)
+        )
+
+    def without_levels(self) -> Sample:
+        sample = super().without_levels()
+        if self.balance is None or sample.effects > 1:
+            return sample
+        return replace(sample, weight=sample.weight * self.balance[:, 0])
+
+    @property
+    def evenly_varied(self) -> bool:
+        return (
+            not np.ptp(self.strength, axis=0).any() if np.isfinite(self.strength).all() else False
+        )
 
     def effect_scores(self, pilot: Floats | None = None) -> Floats:
         return self.residuals.scores(pilot, self.strength)
@@ -65,25 +99,51 @@ class Slopes(Design):
         """The mean slope, and the one weighted by the treatment's unexplained variance."""
         own, about = self.residuals, unclipped(self.sample)
         yield "ate", Scores(self.effect_scores(pilot), self.lacking, about=about)
-        products = own.variation * own.outcome[:, None]
-        yield "overlap", Scores(products, self.lacking, own.variation**2, about=about)
+        # The other treatments' effects are taken out, or they would count as noise.
+        centre, squares = own.constant if pilot is None else pilot, own.variation**2
+        products = centre * squares + own.variation * own.noise(centre)[:, None]
+        nowhere = np.broadcast_to(self.lacking.all(axis=0), self.lacking.shape)
+        yield "overlap", Scores(products, nowhere, squares, about=about)
 
     def findings(self) -> tuple[Json, list[Notice]]:
-        entries, notices = [], []
-        shares = _unexplained(self.sample, self.residuals)
-        for name, left in zip(self.sample.effect_names, shares, strict=True):
-            entries.append({"treatment": name, "unexplained_variance": float(left)})
-            if left <= _LEAST_VARIATION:
-                message = (
-                    f"The covariates explain {1 - left:.2%} of the variance of {name}: too "
-                    "little is left to show its effect."
-                )
-                notices.append(notice("poor_overlap", message))
+        sample, entries, notices = self.sample, [], []
+        shares = self.residuals.treatment.var(axis=0) / sample.treatment.var(axis=0)
+        thin = np.average(self.lacking[:, 1:], axis=0, weights=sample.weight)
+        for name, left, lacking in zip(
+            sample.effect_names, shares.tolist(), thin.tolist(), strict=True
+        ):
+            entries.append(
+                {"treatment": name, "unexplained_variance": left, "unsupported_share": lacking}
+            )
+            message = (
+                f"In {lacking:.0%} of the rows, {name} hardly varies beyond what the covariates "
+                "explain, so they cannot show its effect."
+            )
+            notices += [notice("poor_overlap", message)] if lacking > POOR_OVERLAP else []
         return {"overlap": {"treatments": entries}}, notices
 
 
-def _unexplained(sample: Sample, residuals: Residuals) -> Floats:
-    return residuals.treatment.var(axis=0) / sample.treatment.var(axis=0)
+def _unexplained(fitter: Fitter, residuals: Residuals) -> Floats:
+    return residuals.treatment.var(axis=0) / [
+        _to_learn(fitter, own) for own in fitter.sample.treatment.T
+    ]
+
+
+def _to_learn(fitter: Fitter, column: Floats) -> float:
+    """The variance that a learner has to explain. Absorbing levels leaves no error of its own."""
+    return float((fitter.levels.within(column) if fitter.levels else column).var())
+
+
+def _balance(fitter: Fitter, spread: Floats) -> Floats:
+    """1 / spread, but for its trend in the features, along which weights do no harm."""
+    logs = np.log(spread)
+    if fitter.sample.feature_count:
+        tasks = fitter.effect_tasks(
+            logs, np.broadcast_to(fitter.sample.weight[:, None], logs.shape)
+        )
+        trends = fitter.run.map(lambda task: smooth.posterior(task, fitter.run).mean, tasks)
+        logs -= np.hstack([predict(trend, fitter.features) for trend in trends])
+    return np.exp(-logs) / np.exp(-logs).mean(axis=0)
 
 
 def unclipped(sample: Sample) -> list[Json]:
@@ -93,7 +153,7 @@ def unclipped(sample: Sample) -> list[Json]:
 def varying(fitter: Fitter, column: Floats, name: str) -> Floats:
     """The residual of a treatment or an instrument."""
     residual = column - fitter.regress(fitter.learners.treatment, column)
-    if residual.var() < 1e-4 * column.var():
+    if residual.var() < 1e-4 * _to_learn(fitter, column):
         raise InputError(
             "no_variation",
             f"{name} is determined by the features and confounders, so nothing is left to "
@@ -102,15 +162,9 @@ def varying(fitter: Fitter, column: Floats, name: str) -> Floats:
     return residual
 
 
-def learn_strength(fitter: Fitter, residuals: Residuals) -> Floats:
-    """(rows, effects): E[variation × T̃ | covariates], kept away from zero."""
-    columns = []
-    for product in (residuals.variation * residuals.treatment).T:
-        mean = np.average(product, weights=residuals.weight)
-        relative = fitter.regress(fitter.learners.treatment, product / mean).clip(0.1)
-        # Rescaled so that scores react to the effect one for one.
-        columns.append(relative * np.average(product / relative, weights=residuals.weight))
-    return np.column_stack(columns)
+def treatment_residuals(fitter: Fitter) -> Floats:
+    columns = zip(fitter.sample.treatment.T.copy(), fitter.sample.effect_names, strict=True)
+    return np.column_stack(fitter.run.map(lambda each: varying(fitter, *each), columns))
 
 
 def slope_signal(noise: Floats, moved: Floats, weight: Floats, centre: Floats | float) -> Signal:

@@ -64,7 +64,7 @@ def fit(design: Design, options: Auto, replicates: int | None, run: Run) -> Esti
         own, task = candidates[effect], tasks[effect]
         if arms:
             for name, contrast in (
-                ("s_learner", s_learner.contrast(arms, effect + 1)),
+                ("s_learner", s_learner.contrast(arms.outcome_model, sample.effects, effect + 1)),
                 ("t_learner", t_learner.contrast(arm_models, effect + 1)),
             ):
                 own[name] = on_features(design, contrast, Stack(), quiet)

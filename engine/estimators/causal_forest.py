@@ -13,7 +13,7 @@ from engine.core.arrays import Array, Bins, Floats, Ints
 from engine.core.run import Run
 from engine.designs.design import Design
 from engine.designs.scores import Signal
-from engine.estimators.steps.estimate import Estimate
+from engine.estimators.steps.estimate import Estimate, within_levels
 from engine.forest.bags import Bag, Grow, assemble, bag_shape, grow_bags, growth, out_of_bag
 from engine.forest.grow import grow_by_influence
 from engine.learners import smooth
@@ -30,6 +30,7 @@ _OUT_OF_BAG_TREES = 250
 
 
 def fit(design: Design, options: CausalForest, replicates: int | None, run: Run) -> Estimate:
+    design = within_levels(design, run)
     forest, min_leaf = Forest.of(design), options.min_leaf
     if min_leaf is None:
         forest, min_leaf = _tune(forest, run.stage("choosing the leaf size", 0, 0.2))
@@ -46,6 +47,7 @@ def fit(design: Design, options: CausalForest, replicates: int | None, run: Run)
         "little_bags",
         details,
         design.caveats(),
+        design=design,
     )
 
 

@@ -8,27 +8,22 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import chdtri
 
-from engine.core.arrays import Bools, Floats, Ints
+from engine.core.arrays import Bools, Ints
 from engine.core.run import Run
 from engine.designs.design import Design
-from engine.estimators.steps.estimate import Estimate
+from engine.estimators.steps.estimate import Estimate, within_levels
 from engine.estimators.steps.partition import Report, enough, group_effects, group_errors
 from engine.forest.bags import growth
-from engine.forest.exact import grow_exactly
+from engine.forest.exact import grow_exactly, least_gain
 from engine.forest.rules import Turn, describe_rule
 from engine.forest.weights import tree_filling
 from engine.model.effects import Replicated
 from engine.model.inputs import BINS
-from engine.model.join import join
+from engine.model.join import lookup
 from engine.model.moments import Moments
-from engine.model.predictors import Predictor, TreeSum
 from engine.model.trees import Trees, pack, unpack
 from engine.spec.options import CausalTree
-
-# Neighbouring cuts of a column are so alike that its best is as lucky as the best of about 30.
-_TRIES_PER_COLUMN = 30
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,7 @@ class _Tree:
 
 
 def fit(design: Design, options: CausalTree, replicates: int | None, run: Run) -> Estimate:
+    design = within_levels(design, run)
     sample, moments, side = design.sample, design.moments(), design.sides()
     min_leaf = options.min_leaf or max(10, int(side.sum(axis=0).min()) // 100)
 
@@ -71,13 +67,14 @@ def fit(design: Design, options: CausalTree, replicates: int | None, run: Run) -
         for leaf, path in enumerate(tree.paths)
     ]
     return Estimate(
-        Replicated(_lookup(tree.shape, effects), _lookup(tree.shape, errors), True),
+        Replicated(lookup(tree.shape, effects), lookup(tree.shape, errors), True),
         np.where(np.isfinite(out_of_fold), out_of_fold, design.residuals.constant),
         report.method,
         {"min_leaf": min_leaf, "rules": rules},
         design.caveats(),
         report.freedom,
         smooths=False,
+        design=design,
     )
 
 
@@ -91,13 +88,12 @@ def _grow(
 ) -> _Tree:
     inputs, effects = design.fitter.features, design.sample.effects
     honest = tree_filling(design.sample.units, design.fitter.run)
-    tries = _TRIES_PER_COLUMN * max(1, len(inputs.source))
     nodes, sets = grow_exactly(
         moments.values,
         moments.layout,
         np.ascontiguousarray(side),
         effects,
-        float(chdtri(effects, 1 - (1 - options.significance) ** (1 / tries))),
+        least_gain(inputs, effects, options.significance),
         inputs.bins,
         np.flatnonzero(rows & ~honest).astype(np.uint32),
         growth(inputs, min_leaf, options.max_depth),
@@ -128,8 +124,3 @@ def _grow(
     leaf = shape.find(inputs.bins)[0].astype(np.int64)
     # With no split there is nothing to be honest about, and all rows give the effect.
     return _Tree(shape, paths, leaf, np.where(rows & (honest | (len(paths) == 1)), leaf, -1))
-
-
-def _lookup(shape: Trees, table: Floats) -> Predictor:
-    first = np.zeros(1, np.int64)
-    return join([TreeSum(shape, column.copy(), first, np.zeros(1)) for column in table.T])

@@ -15,11 +15,11 @@ from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.core.run import Run
 from engine.designs.choose import cross_fit
-from engine.designs.design import Design
+from engine.designs.design import Design, variance_weighted
 from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
 from engine.estimators.steps.dml_basis import Basis, choose_basis
-from engine.estimators.steps.estimate import Estimate
+from engine.estimators.steps.estimate import Estimate, within_levels
 from engine.estimators.steps.partition import Report
 from engine.learners.task import BLOCK, predict
 from engine.model.effects import Replicated
@@ -38,7 +38,10 @@ def fit(design: Design, options: DML, replicates: int | None, run: Run) -> Estim
     out_of_fold = np.empty(sample.treatment.shape)
     for repeat in range(options.repeats):
         part = run.stage("solving", repeat / options.repeats, (repeat + 1) / options.repeats)
-        equations = _equations(_refolded(design, repeat), terms, options)
+        own = _refolded(design, repeat)
+        own = own if options.basis == "constant" else within_levels(own, part)
+        design = design if repeat else own
+        equations = _equations(own, terms, options)
         solved = [equation.solve(replicates, part) for equation in equations]
         fits.append(np.concatenate([each.coefficients for each in solved]))
         spreads.append(np.concatenate([each.covariances for each in solved]))
@@ -56,9 +59,9 @@ def fit(design: Design, options: DML, replicates: int | None, run: Run) -> Estim
     report, (names, to_units) = Report(design, replicates), basis.in_own_units()
     table = [
         {"treatment": treatment, "term": name, **report.numbers(value, error)}
-        for treatment, own, root in zip(sample.effect_names, coefficients, roots, strict=True)
+        for treatment, slopes, root in zip(sample.effect_names, coefficients, roots, strict=True)
         for name, value, error in zip(
-            names, to_units @ own, np.linalg.norm(to_units @ root, axis=1), strict=True
+            names, to_units @ slopes, np.linalg.norm(to_units @ root, axis=1), strict=True
         )
     ]
     return Estimate(
@@ -69,6 +72,7 @@ def fit(design: Design, options: DML, replicates: int | None, run: Run) -> Estim
         [*basis.warnings, *_warnings(design, options, basis)],
         report.freedom,
         smooths=False,
+        design=design,
     )
 
 
@@ -118,12 +122,13 @@ class _Equation:
         if replicates:
             halves = self.fitter.on_halves([half] * replicates, run)
             spread = np.atleast_2d(np.cov(halves, rowvar=False))
+            spread *= self.fitter.sample.sampling.inflation
         elif replicates is None:
             spread = self._sandwich(found, inverse)
         return _Solution(
             found.reshape(shape),
             np.einsum("kikj->kij", spread.reshape(*shape, *shape)),
-            np.reshape([moved(total - own) for own in by_fold], (-1, *shape)),
+            np.reshape([moved(total - part) for part in by_fold], (-1, *shape)),
         )
 
     def _blocks(self, rows: Ints) -> Iterator[tuple[Ints, Floats, Floats]]:
@@ -182,12 +187,8 @@ def _root(matrix: Floats) -> Floats:
 
 def _warnings(design: Design, options: DML, basis: Basis) -> list[Notice]:
     sample, found = design.sample, design.caveats()
-    if options.basis == "constant" and sample.covariates.shape[1] and not sample.randomized:
-        message = (
-            "This one effect gives more weight to the rows whose treatment varies more given the "
-            "features and confounders. If effects differ, it is not their plain average."
-        )
-        found = [notice("variance_weighted", message)]
+    if options.basis == "constant":
+        found = [] if design.evenly_varied else [variance_weighted("This one effect gives")]
     clusters = sample.sampling.cluster_dof + 1
     if len(basis.terms) * _CLUSTERS_PER_TERM > clusters:
         message = (

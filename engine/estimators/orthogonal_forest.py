@@ -12,8 +12,8 @@ import numpy as np
 from engine.core.arrays import Array
 from engine.core.errors import notice
 from engine.core.run import Run
-from engine.designs.design import Design
-from engine.estimators.steps.estimate import Estimate
+from engine.designs.design import Design, variance_weighted
+from engine.estimators.steps.estimate import Estimate, within_levels
 from engine.forest.bags import bag_shape
 from engine.forest.orthogonal.forests import Forests, held_out
 from engine.forest.orthogonal.halves import errors, halve
@@ -37,6 +37,7 @@ _QUERY_ROWS, _QUERY_MICROSECONDS = 1000, 60e6
 
 
 def fit(design: Design, options: OrthogonalForest, replicates: int | None, run: Run) -> Estimate:
+    design = within_levels(design, run)
     sample, posed = design.sample, pose(design, options.quantiles)
     halves = halve(posed, run.stage("fitting each half's lassos", 0, 0.1))
     forests = Forests(posed, halves, design.fitter.features, options)
@@ -64,6 +65,9 @@ def fit(design: Design, options: OrthogonalForest, replicates: int | None, run: 
         judged = held_out(bags, reader, design.fitter.features, values, last.silent())
 
     pair, warnings = ForestPair(grown.trees, count, reader), design.caveats()
+    if sample.effects > 1 and design.equation() is not design.residuals:
+        # A row has one weight here, which cannot even out several treatments.
+        warnings.append(variance_weighted())
     details = {"trees": count * size, "bags": count, "min_leaf": leaf}
     predictor: Effects
     if options.local == "query":

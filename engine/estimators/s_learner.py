@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.core.run import Run
-from engine.designs.arms import Arms
+from engine.designs.arms import Arms, beside_arms
 from engine.estimators.steps.estimate import Estimate, replicate
 from engine.estimators.steps.projection import on_features
 from engine.learners.task import Tuned, combine
@@ -13,17 +13,21 @@ from engine.spec.options import SLearner
 
 
 def fit(design: Arms, options: SLearner, replicates: int | None, run: Run) -> Estimate:
-    contrasts = contrast(design, *range(1, design.sample.effects + 1))
+    model, count = design.outcome_model, design.sample.effects
+    if design.fitter.levels:
+        task = beside_arms(design.outcome_task(), design.sample)
+        model = design.fitter.learn(options.learners.outcome, task)
+    contrasts = contrast(model, count, *range(1, count + 1))
     effects = on_features(design, contrasts, options.learners.final, run)
     return replicate(design, effects, replicates, run)
 
 
-def contrast(design: Arms, *arms: int) -> Tuned:
+def contrast(outcome_model: Tuned, effects: int, *arms: int) -> Tuned:
     """These arms' effects given all covariates."""
-    codes = np.eye(design.sample.effects + 1)[:, 1:]
+    codes = np.eye(effects + 1)[:, 1:]
 
     def build(model: Predictor) -> Predictor:
         control = Fixed(model, codes[0])
         return join([Sum.of([Fixed(model, codes[arm]), control], [1, -1]) for arm in arms])
 
-    return combine(build, design.outcome_model)
+    return combine(build, outcome_model)

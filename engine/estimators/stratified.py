@@ -89,7 +89,9 @@ def _within_cells(design: Arms) -> tuple[Arms, Bools]:
     # Where a cell lacks an arm, the outcome model stands in. Few such rows are tolerated.
     sums = totals(weight * sample.outcome[:, None])
     means = np.divide(sums, total, out=design.expected.copy(), where=present)
-    return Arms.of(design.fitter, within, design.outcome_model, means), present
+    return Arms.of(
+        replace(design.fitter, levels=None), within, design.outcome_model, means, 0.0
+    ), present
 
 
 def _identified(design: Arms, present: Bools, rows: Ints) -> list[bool]:

@@ -28,7 +28,5 @@ def contrast(models: list[Tuned], *arms: int) -> Tuned:
 
 def arm_models(design: Arms, run: Run) -> list[Tuned]:
     """The outcome's regression on the covariates within each arm, control first."""
-    outcome, learner = design.sample.outcome, design.fitter.learners.outcome
-    return learn_each(
-        learner, (design.fitter.task(outcome, rows) for rows in design.sample.indicators.T), run
-    )
+    tasks = map(design.outcome_task, design.sample.indicators.T)
+    return learn_each(design.fitter.learners.outcome, tasks, run)

@@ -6,30 +6,24 @@ on the covariates within each arm, and the two regressions are blended by the pr
 
 from dataclasses import replace
 
-from engine.core.arrays import Floats
 from engine.core.run import Run
 from engine.designs.arms import Arms
 from engine.designs.assignment import pair_models
 from engine.estimators.steps.estimate import Estimate, replicate, side_by_side
 from engine.estimators.steps.projection import Stage, chain, on_features
 from engine.estimators.t_learner import arm_models
-from engine.learners.task import Task, Tuned, combine
+from engine.learners.task import Tuned, combine
 from engine.model.predictors import Blend, Predictor
 from engine.spec.options import XLearner
 
 
 def fit(design: Arms, options: XLearner, replicates: int | None, run: Run) -> Estimate:
-    final, outcome = options.learners.final, design.sample.outcome
+    final = options.learners.final
     control, *others = arm_models(design, run)
 
     def imputed(arm: int, sign: int) -> Stage:
-        def stage(other_arm: Floats) -> Task:
-            task = design.fitter.task(
-                sign * (outcome - other_arm[:, 0]), design.sample.indicators[:, arm]
-            )
-            return replace(task, binary=False)
-
-        return stage
+        task = replace(design.outcome_task(design.sample.indicators[:, arm]), binary=False)
+        return lambda other_arm: replace(task, target=sign * (task.target - other_arm[:, 0]))
 
     def build(share: Predictor, among_treated: Predictor, among_control: Predictor) -> Predictor:
         if options.blend == "smaller_arm":

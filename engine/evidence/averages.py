@@ -27,9 +27,8 @@ def average_effects(
     everyone, entries = Groups(np.zeros(sampling.rows, np.int64), sampling), []
     for estimand, scores in estimands:
         for effect, (name, about) in enumerate(zip(names, scores.about, strict=True), start=1):
-            found = everyone.averages(scores, effect)
-            found.dof[:] = sampling.cluster_dof
-            numbers = found.combine(np.ones(1)) | {"level": sampling.level}
+            numbers = everyone.averages(scores, effect).combine(np.ones(1))
+            numbers["level"] = sampling.level
             entries.append({"estimand": estimand, "treatment": name} | numbers | about)
     return sorted(entries, key=lambda entry: entry["estimand"] != headline)
 
@@ -88,21 +87,21 @@ class Groups:
         own, other = (scores.numerator[:, k - 1] if k else 0.0 for k in (effect, base))
         scale = 1.0 if scores.denominator is None else scores.denominator[:, max(effect, base) - 1]
         reliable = (self.units >= 3) & (self.rows >= 2 * _LEAST_ROWS)
-        reliable &= self.supported(
-            scores, scale, scores.lacking[:, effect] | scores.lacking[:, base]
-        )
+        population = scale if scores.first_stage is None else 1.0
+        lacking = population * (scores.lacking[:, effect] | scores.lacking[:, base])
+        reliable &= self.moved(scores) & (self.sums(lacking) <= TOLERATED * self.sums(population))
         for arm in () if scores.arm is None else (effect, base):
             reliable &= np.bincount(self.of_row, scores.arm == arm) >= _LEAST_ROWS
         estimates, spread = self._ratios(np.subtract(own, other), scale, reliable)
         return Averages(estimates, spread, self.units - 1.0, reliable, self.sampling.level)
 
-    def supported(self, scores: Scores, scale: Floats | float, lacking: Bools) -> Bools:
-        """An instrument must also clearly move the group's treatment."""
-        if scores.first_stage is None:
-            return self.sums(scale * lacking) <= TOLERATED * self.sums(scale)
-        moved, spread = self._ratios(scale, scores.first_stage, self.sums(scores.first_stage) > 0)
-        strong = moved**2 > WEAK_F * np.diag(spread)
-        return strong & (self.sums(lacking) <= TOLERATED * self.sums(1.0))
+    def moved(self, scores: Scores) -> Bools:
+        """Whether an instrument clearly moves each group's treatment. True without one."""
+        if scores.first_stage is None or scores.denominator is None:
+            return np.ones(self.count, bool)
+        varies = self.sums(scores.first_stage) > 0
+        slopes, spread = self._ratios(scores.denominator[:, 0], scores.first_stage, varies)
+        return slopes**2 > WEAK_F * np.diag(spread)
 
     def _distinct(self, codes: Ints) -> Ints:
         return np.bincount(np.unique(codes * self.count + self.of_row) % self.count)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from engine.core.arrays import Floats
-from engine.core.sampling import UNKNOWN, Json, Sampling, number
+from engine.core.sampling import CROSS_FITTED, UNKNOWN, Json, Sampling, number
 from engine.evidence.bins import averages_by_bin, quantile_bins
 from engine.evidence.projection import Projection
 
@@ -37,7 +37,7 @@ def after_selection(slope: Json, features: int, sampling: Sampling) -> Json:
     """
     if slope["p_value"] is None:
         return slope
-    ratio = slope["estimate"] / slope["std_error"] * sampling.cross_fitted().inflation ** 0.5
+    ratio = slope["estimate"] / slope["std_error"] * CROSS_FITTED**0.5
     bound = features * (features + 3) * float(stdtr(sampling.dof, -ratio))
     return slope | {"p_value": min(max(slope["p_value"], bound), 1.0)}
 

@@ -42,6 +42,14 @@ def check_design(design: Design, most: int) -> tuple[Json, list[Notice]]:
             name | {"minimum": float(values.min()), "maximum": float(values.max())}
             for name, values in zip(names, sample.treatment.T, strict=True)
         ]
+    if levels := design.fitter.levels:
+        left = (explained(own, levels.within(own))["r_squared"] for own in sample.treatment.T)
+        found["fixed_effects"] = {
+            "absorbed": [
+                {"columns": list(e.columns), "levels": e.levels} for e in sample.fixed_effects
+            ],
+            "treatments": [n | {"variance_left": 1 - v} for n, v in zip(names, left, strict=True)],
+        }
     if sample.instrument is None:
         values = robustness(outcome, treatment, everyone)
         found["sensitivity"] = [name | entry for name, entry in zip(names, values, strict=True)]

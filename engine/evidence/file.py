@@ -46,6 +46,8 @@ def save(
         "chance_pairs": np.array([seen.chance_pairs]),
         "covariates": np.frombuffer(prepared.covariate_schema.model_dump_json().encode(), np.uint8),
     }
+    if sample.fixed_effects:
+        arrays["inflation"] = np.array([sample.sampling.inflation])
     if np.ptp(sample.weight):
         arrays["weight"] = sample.weight
     if scores.denominator is not None and scores.first_stage is not None:
@@ -82,9 +84,10 @@ class Evidence:
 
     @cached_property
     def sampling(self) -> Sampling:
-        weight = self._optional("weight")
+        weight, inflation = self._optional("weight"), self._optional("inflation")
         clusters = self.array("clusters").astype(np.int64)
-        return Sampling(np.ones(len(self.rows)) if weight is None else weight, clusters)
+        weight = np.ones(len(self.rows)) if weight is None else weight
+        return Sampling(weight, clusters, inflation=1.0 if inflation is None else inflation[0])
 
     def scores(self, model: Model) -> Scores:
         names = "lacking", "compliance", "first_stage", "arm", "control_scores", "propensity"

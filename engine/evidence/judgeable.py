@@ -31,8 +31,8 @@ def supported_rows(lacking: Bools, weight: Floats) -> tuple[Ints, list[Notice]]:
     rows = np.flatnonzero(~lacking.any(axis=1))
     count = len(weight) - len(rows)
     message = (
-        f"{count:,} of {len(weight):,} rows almost never get one of the arms and are left out. "
-        "The evidence holds only for rows like the others."
+        f"{count:,} of {len(weight):,} rows almost never get one of the arms, or their treatment "
+        "hardly varies. They are left out, so the evidence holds only for rows like the others."
     )
     return rows, [notice("judged_where_arms_overlap", message, count=count)]
 
@@ -42,7 +42,7 @@ def check_judgeable(rows: int, among: int = 0) -> None:
     if rows < among and rows < max(LEAST_ROWS, 0.02 * among):
         raise InputError(
             "no_overlap",
-            "The covariates all but decide the arm in these rows, so other choices cannot be "
+            "The covariates all but decide the treatment in these rows, so other choices cannot be "
             "judged on them. Use logs with some exploration, and give their `propensity`.",
         )
     if rows < LEAST_ROWS:

@@ -7,13 +7,23 @@ add up, each in units of its own noise.
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from engine.core.arrays import Array, Bins, Bools, Floats, Ints
 from engine.core.kernel import kernel
 from engine.forest.grow import Growth, grower
 from engine.forest.split import Search
-from engine.model.inputs import BINS
+from engine.model.inputs import BINS, Inputs
 from engine.model.moments import solve, workspace
+
+# Neighbouring cuts of a column are so alike that its best is as lucky as the best of about 30.
+_TRIES_PER_COLUMN = 30
+
+
+def least_gain(inputs: Inputs, effects: int, significance: float) -> float:
+    """The gain that noise alone passes in about this share of the nodes."""
+    tries = _TRIES_PER_COLUMN * max(1, len(inputs.source))
+    return float(chdtri(effects, 1 - (1 - significance) ** (1 / tries)))
 
 
 @kernel
@@ -137,10 +147,10 @@ def grow_exactly(
     layout: Ints,
     side: Bools,
     effects: int,
-    least_gain: float,
+    to_beat: float,
     bins: Bins,
     rows: Array,
     growth: Growth,
 ) -> tuple[Ints, Bins]:
     """Each child keeps `growth.min_leaf` rows of every column of `side`."""
-    return _grow_exactly((values, layout, side, effects, least_gain), bins, rows, growth, 0)
+    return _grow_exactly((values, layout, side, effects, to_beat), bins, rows, growth, 0)

@@ -1,9 +1,11 @@
 """The training rows behind one prediction.
 
 A model keeps no row lists. Who filled each tree follows from the seed and the sample, so the
-weights are rebuilt by walking those rows down the stored trees. Nothing is fitted.
+weights are rebuilt by walking those rows down the stored trees. Nothing is fitted. NumPy
+does not promise to keep its random streams, so a replay is checked before it is trusted.
 """
 
+import zlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -24,6 +26,9 @@ from engine.model.trees import Trees, find_leaves
 from engine.spec.options import OrthogonalForest
 
 WEIGHING = ("causal_tree", "causal_forest", "orthogonal_forest")
+# `_draws` under the NumPy that wrote formats 1 and 2, whose models have no mark of their own.
+_RELEASED_DRAWS = 4018648985
+_MARKED_ROWS = 10_000
 
 
 def check_weighs(model: Model) -> None:
@@ -42,9 +47,37 @@ def row_weights(model: Model, sample: Sample, features: Floats) -> Floats:
     Sampling weights are included. The shares add up to 1, or to 0 if every leaf is empty.
     """
     check_weighs(model)
+    if (model.replay or _RELEASED_DRAWS) != (
+        replay_mark(model, sample) if model.replay else _draws()
+    ):
+        raise InputError(
+            "replay_changed",
+            "The rows behind this model's leaves can no longer be drawn again, as happens when "
+            "NumPy changes its random streams. Its predictions hold. Fit it again for `weights`.",
+        )
     bins, target = model.binning(sample.features).bins, model.binning(features).bins
     found = leaf_weights(*_filled_trees(model, sample), bins, target) * sample.weight
     return found / (found.sum() or 1)
+
+
+def replay_mark(model: Model, sample: Sample) -> int | None:
+    """A checksum of the rows that fill the first tree and of their leaves, kept at the fit."""
+    if model.spec.estimator.type not in WEIGHING:
+        return None
+    trees, fillings = _filled_trees(model, sample)
+    rows = next(iter(fillings))[:_MARKED_ROWS].astype(np.int64)
+    bins = model.binning(sample.features[rows]).bins
+    leaves = find_leaves(trees.nodes, trees.roots[:1], trees.sets, bins)[0]
+    return 1 + zlib.crc32(np.r_[rows, leaves].astype("<i8").tobytes())
+
+
+def _draws() -> int:
+    """A checksum of each kind of draw that a replay makes."""
+    random = Run().random("replay")
+    drawn = random.permutation(999), random.integers(2, size=999, dtype=bool), random.random(99)
+    return zlib.crc32(
+        np.hstack([*drawn, random.integers(2), random.integers(2**32)]).astype("<f8").tobytes()
+    )
 
 
 def leaf_weights(trees: Trees, fillings: Iterable[Array], bins: Bins, target: Bins) -> Floats:

@@ -1,5 +1,6 @@
 """Choosing the terms that linear learners work on."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,13 +80,18 @@ def linear_terms(inputs: Inputs, columns: list[int] | None = None, bounded: bool
     return Terms.of(terms, known.bounded() if bounded else known.scaling)
 
 
-def additive_terms(inputs: Inputs, knots: int, indicators: int = 0) -> Terms:
-    """Lines with up to `knots` bends each, and the lines again for each trailing indicator."""
+def additive_terms(
+    inputs: Inputs, knots: int, indicators: int = 0, absorbed: Collection[int] = ()
+) -> Terms:
+    """Lines with up to `knots` bends each, and the lines again for each trailing indicator.
+
+    The `absorbed` columns need no terms of their own.
+    """
     known = profile(inputs)
     plain = len(known.terms) - indicators
     lines = [term for column in known.terms[:plain] for term in column]
     arms = [term for column in known.terms[plain:] for term in column]
-    terms = lines + arms
+    terms = [term for term in lines if term[0].column not in absorbed] + arms
     if len(lines) * len(arms) <= 2 * _TERM_BUDGET:
         terms += [line + arm for arm in arms for line in lines]
     curved = sum(each is not None for each in known.percentiles)

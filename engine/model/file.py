@@ -21,12 +21,13 @@ from engine.model.effects import Allowance
 from engine.model.inputs import Binning
 from engine.model.model import Model
 from engine.model.parts import PARTS, require
+from engine.model.predictors import constant
 from engine.spec.spec import ModelSpec
 from engine.table.schema import FeatureSchema
 
-# Format 2 added the part `Picked`, so a file of format 1 is also one of format 2.
-FORMAT_VERSION = 2
-_PART_FIELDS = ("binning", "predictor", "allowance")
+# Each format adds to the one before: 2 the part `Picked`, and 3 the fields that have defaults.
+FORMAT_VERSION = 3
+_PART_FIELDS = ("binning", "predictor", "allowance", "doubt", "doses")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
 
@@ -60,6 +61,10 @@ class _Manifest(BaseModel):
     diagnostics: dict[str, Any]
     details: dict[str, Any]
     warnings: list[_Warning]
+    inflation: float = Field(1.0, gt=0, allow_inf_nan=False)
+    doubt: dict[str, Any] | None = None
+    doses: dict[str, Any] | None = None
+    replay: int | None = None
 
 
 def save(model: Model, path: Path | str) -> None:
@@ -127,6 +132,11 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     fields |= {name: _build(fields[name], arrays) for name in _PART_FIELDS}
     fields["effects"] = [effect.model_dump(exclude_none=True) for effect in manifest.effects]
     fields["warnings"] = [warning.model_dump() for warning in manifest.warnings]
+    if manifest.doses is None and not manifest.arms:
+        # Before format 3, all rows had one range of doses.
+        seen = manifest.diagnostics["treatment_range"]
+        ends = [float(each[end]) for end in ("minimum", "maximum") for each in seen]
+        fields["doses"] = constant(np.array(ends), len(manifest.features.names))
     model = Model(**fields)
     require(isinstance(model.binning, Binning), "the binning is missing")
     widths = model.binning.check()
@@ -137,6 +147,10 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
         require(isinstance(allowance, Allowance), "the allowance is of the wrong kind")
         require(len(allowance.parts) == len(model.effects), "the allowances do not match")
         allowance.check(widths)
+    for predictor, each in ((model.doubt, 1), (model.doses, 2)):
+        if predictor is not None:
+            predictor.check(widths)
+            require(predictor.outputs == each * len(model.effects), "the support does not match")
     return model
 
 

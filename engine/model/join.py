@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from engine.core.arrays import Ints
+from engine.core.arrays import Floats, Ints
 from engine.model.predictors import (
     Affine,
     Blend,
@@ -42,6 +42,12 @@ def join(parts: Sequence[Any]) -> Predictor:
         return _pick(join(distinct), [place[each] for each in parts])
     alike = all(type(each) is type(parts[0]) for each in parts)
     return (_merge(parts) if alike else None) or Columns(tuple(parts))
+
+
+def lookup(tree: Trees, table: Floats) -> Predictor:
+    """Gives the row of a (leaves, outputs) table that is the leaf of one tree."""
+    first = np.zeros(1, np.int64)
+    return join([TreeSum(tree, column.copy(), first, np.zeros(1)) for column in table.T])
 
 
 def _merge(parts: Sequence[Any]) -> Predictor | None:

@@ -6,20 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Floats
+from engine.core.arrays import Bools, Floats
 from engine.core.errors import InputError, Notice, notice
 from engine.core.kernel import kernel
 from engine.core.run import Run
 from engine.core.sampling import critical_value
 from engine.model.effects import Allowance, Effects
 from engine.model.inputs import Binning
+from engine.model.predictors import Predictor
 from engine.spec.spec import ModelSpec
 from engine.table.schema import FeatureSchema
+from engine.table.wording import LISTED_ROWS, row_list
 
 _BLOCK = 1024
-_ROWS_NAMED = 20
 # Warnings of the fit that change what every prediction means.
 _REPEATED = ("variance_weighted", "weak_instrument", "poor_overlap")
+_ABOUT_ROWS = {
+    "unsupported": "The data say nothing of an effect in {}: such rows almost never got the arm or "
+    "control, or nothing moved their treatment. It is null, or its interval spans the outcome.",
+    "unidentified": "The training data cannot identify an effect in {}, so it is null.",
+}
 
 
 class Prediction(NamedTuple):
@@ -30,6 +36,15 @@ class Prediction(NamedTuple):
     lower: Floats | None
     upper: Floats | None
     warnings: list[Notice]
+    # Where the data say nothing of an effect. None if that is nowhere.
+    unsupported: Bools | None = None
+
+    @property
+    def supported(self) -> Floats:
+        """The estimates that may be acted on, and NaN for the others."""
+        if self.unsupported is None:
+            return self.estimate
+        return np.where(self.unsupported, np.nan, self.estimate)
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,13 @@ class Model:
     # The least and the greatest effect that the outcome allows.
     bounds: tuple[float, float] | None = None
     max_rows: int | None = None
+    # A factor on the predictor's variance, for what its resampling cannot see.
+    inflation: float = 1.0
+    # See `engine.evidence.support`.
+    doubt: Predictor | None = None
+    doses: Predictor | None = None
+    # See `engine.forest.weights`.
+    replay: int | None = None
     average_effects: list[dict[str, Any]] = field(default_factory=list)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
@@ -56,7 +78,7 @@ class Model:
     @cached_property
     def row_cost(self) -> float:
         """Rough microseconds per predicted row."""
-        return 0.1 + self.predictor.cost + (self.allowance.cost if self.allowance else 0)
+        return 0.1 + sum(part.cost for part in (self.predictor, self.allowance, self.doubt) if part)
 
     @cached_property
     def _standing_warnings(self) -> list[Notice]:
@@ -92,31 +114,50 @@ class Model:
             found = np.concatenate(
                 Run(threads=threads).map(block, range(0, len(features), _BLOCK)), 2
             )
-        warnings = list(self._standing_warnings)
+        warnings, unsupported = list(self._standing_warnings), None
+        if self.doubt:
+            found, doubted = found[:-1], found[-1] > 0
+            if doubted.any():
+                unsupported = doubted
+                warnings.append(_naming("unsupported", unsupported))
         if not np.isfinite(found).all():
-            unknown = ~np.isfinite(found).all(axis=0)
+            unknown = np.asarray(~np.isfinite(found).all(axis=0))
             found[:, unknown] = np.nan
-            rows = np.flatnonzero(unknown.any(axis=0))
-            message = f"The training data cannot identify the effect for {len(rows)} of the rows."
-            named = rows[:_ROWS_NAMED].tolist()
-            warnings.append(notice("unidentified", message, rows=named, count=len(rows)))
+            warnings.append(_naming("unidentified", unknown))
         if intervals:
-            return Prediction(found[0], found[1], found[2], found[3], warnings)
-        return Prediction(found[0], None, None, None, warnings)
+            return Prediction(found[0], found[1], found[2], found[3], warnings, unsupported)
+        return Prediction(found[0], None, None, None, warnings, unsupported)
 
     def _block(self, features: Floats, level: float, intervals: bool) -> Floats:
-        """(estimate, standard error, lower, upper) × effects × rows; the first alone if asked."""
+        """(estimate, standard error, lower, upper) × effects × rows; the first alone if asked.
+
+        Any `doubt` comes last.
+        """
         inputs = self.binning(features)
         estimate, variance = self.predictor.estimate(inputs, intervals)
         low, high = self.bounds or (-np.inf, np.inf)
-        if not intervals:
-            return np.ascontiguousarray(estimate.T[None]).clip(low, high)
-        shift = np.zeros(estimate.shape)
-        if self.allowance:
-            shift, unresolved = self.allowance(inputs)
-            variance += unresolved
-        critical = critical_value(level, self.degrees_of_freedom or np.inf)
-        return bound(estimate, variance, shift, critical, float(low), float(high))
+        if self.doubt:
+            doubt = self.doubt(inputs)
+            estimate = np.where(doubt < np.inf, estimate, np.nan)
+        if intervals:
+            shift, variance = np.zeros(estimate.shape), self.inflation * variance
+            if self.allowance:
+                shift, unresolved = self.allowance(inputs)
+                variance += unresolved
+            if self.doubt:
+                variance += doubt**2
+            critical = critical_value(level, self.degrees_of_freedom or np.inf)
+            found = bound(estimate, variance, shift, critical, float(low), float(high))
+        else:
+            found = np.ascontiguousarray(estimate.T[None]).clip(low, high)
+        return np.concatenate([found, doubt.T[None]]) if self.doubt else found
+
+
+def _naming(code: str, where: Bools) -> Notice:
+    rows = np.flatnonzero(where.any(axis=0))
+    first = rows[:LISTED_ROWS].tolist()
+    message = _ABOUT_ROWS[code].format(row_list(first, len(rows)))
+    return notice(code, message, rows=first, count=len(rows))
 
 
 @kernel

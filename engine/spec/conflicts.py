@@ -25,7 +25,8 @@ def check_options(spec: "ModelSpec") -> None:
         raise InputError(
             "unsupported", "quantiles need a discrete treatment and no instrument. Remove them."
         )
-    if replicates and len(spec.clusters) > 1:
+    has_sandwich = isinstance(chosen, options.DML | options.Stratified | options.CausalTree)
+    if replicates and len(spec.clusters) > 1 and has_sandwich:
         raise InputError(
             "unsupported",
             "Replicates resample one cluster column, and the spec has two. Leave "

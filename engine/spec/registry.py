@@ -19,7 +19,13 @@ if TYPE_CHECKING:
     from engine.spec.spec import ModelSpec
 
 Capability = Literal[
-    "discrete", "continuous", "several_treatments", "instrument", "two_way_clusters", "quantiles"
+    "discrete",
+    "continuous",
+    "several_treatments",
+    "instrument",
+    "two_way_clusters",
+    "fixed_effects",
+    "quantiles",
 ]
 _WORDING: dict[Capability, str] = {
     "discrete": "a discrete treatment",
@@ -27,9 +33,10 @@ _WORDING: dict[Capability, str] = {
     "several_treatments": "several continuous treatments",
     "instrument": "an instrument",
     "two_way_clusters": "two cluster columns",
+    "fixed_effects": "fixed effects that are not features or confounders",
     "quantiles": "quantiles",
 }
-_ARMS: tuple[Capability, ...] = ("discrete",)
+_ARMS: tuple[Capability, ...] = ("discrete", "two_way_clusters", "fixed_effects")
 _ANY_TREATMENT: tuple[Capability, ...] = (*_ARMS, "continuous", "several_treatments")
 
 
@@ -60,17 +67,17 @@ ESTIMATORS: dict[str, Estimator] = {
         Estimator(
             options.DML,
             "Double machine learning: coefficients of the effect on a basis of the features.",
-            (*_ANY_TREATMENT, "instrument", "two_way_clusters"),
+            (*_ANY_TREATMENT, "instrument"),
         ),
         Estimator(
             options.Stratified,
             "Differences in means within the cells of discrete features and confounders.",
-            (*_ARMS, "two_way_clusters"),
+            ("discrete", "two_way_clusters"),
         ),
         Estimator(
             options.CausalTree,
             "One honest tree, readable as rules.",
-            (*_ANY_TREATMENT, "instrument", "two_way_clusters"),
+            (*_ANY_TREATMENT, "instrument"),
         ),
         Estimator(
             options.CausalForest,
@@ -140,4 +147,6 @@ def _needs(spec: "ModelSpec") -> list[Capability]:
         needs.append("instrument")
     if len(spec.clusters) > 1:
         needs.append("two_way_clusters")
+    if not set(spec.absorbed_columns) <= set(spec.covariates):
+        needs.append("fixed_effects")
     return needs

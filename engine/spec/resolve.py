@@ -18,6 +18,7 @@ Spec = TypeVar("Spec", bound=ModelSpec)
 
 # A number column with more values than this is a continuous treatment unless the spec objects.
 FEW_VALUES = 10
+MAX_FIXED_EFFECTS = 50
 
 
 def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> Spec:
@@ -43,11 +44,14 @@ def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> 
         )
     features = list(dict.fromkeys(spec.features))
     found = {name: columns[name].spelling or spec.spellings.get(name) for name in spec.covariates}
+    # A cluster's number is a name, and its size means nothing.
+    names = [n for n in spec.clusters if n in spec.covariates and columns[n].type == "number"]
     resolved = spec.model_copy(
         update={
             "treatment": treatments if several else first,
             "features": features,
             "confounders": spec.covariates[len(features) :],
+            "categorical": list(dict.fromkeys(spec.categorical + names)),
             "propensity": _propensity(spec, arms, columns),
             "estimand": _estimand(spec, bool(arms)),
             "spellings": {name: way for name, way in found.items() if way},
@@ -61,9 +65,12 @@ def _check_limits(spec: ModelSpec, limits: Limits) -> None:
     asked = [("trees", trees, limits.max_trees) for trees in _trees(spec.estimator.model_dump())]
     asked.append(("replicates", spec.bootstrap.replicates or 0, limits.max_replicates))
     asked.append(("treatments", len(spec.treatments), limits.max_arms))
+    asked.append(("fixed_effects", len(spec.absorbed), MAX_FIXED_EFFECTS))
     for what, count, limit in asked:
         if count > limit:
-            message = f"The spec asks for {count:,} {what}, and the limit is {limit:,}."
+            message = (
+                f"The spec asks for {count:,} {what.replace('_', ' ')}, and the limit is {limit:,}."
+            )
             raise LimitError(f"too_many_{what}", message, limit=limit)
 
 

@@ -23,6 +23,7 @@ def check_roles(spec: ModelSpec) -> None:
         "a confounder": spec.confounders,
         "the weight": [spec.weight],
         "a cluster": spec.clusters,
+        "a fixed effect": spec.absorbed_columns,
         "a propensity": spec.propensity_columns,
         "the id": [spec.id_column],
     }

@@ -113,6 +113,12 @@ class ModelSpec(Part):
     confounders: list[str] = Field(
         [], description="Adjusted for, with the features, but not needed at `predict`."
     )
+    fixed_effects: list[str | Annotated[list[str], Field(min_length=1, max_length=8)]] = Field(
+        [],
+        description="Columns that get a level of their own for each value, or for each "
+        "combination in an inner list. Not needed at `predict`. Labels among the features and "
+        "confounders are added where they need it.",
+    )
     categorical: list[str] = Field(
         [], description="Number columns among the features and confounders to read as labels."
     )
@@ -137,11 +143,13 @@ class ModelSpec(Part):
     holdout: Holdout | None = Field(
         None, description="Keeps rows out of training, in whole clusters, for evaluation."
     )
-    id_column: str | None = Field(None, description="Says which rows the model has seen.")
+    id_column: str | None = Field(
+        None, description="Says which rows the model has seen. If ids repeat, the default cluster."
+    )
     missing: Literal["error", "drop"] = Field(
         "error",
-        description="For rows that lack the outcome, treatment, instrument, weight, cluster or "
-        "propensity. Gaps in features and confounders are always accepted.",
+        description="For rows that lack the outcome, treatment, instrument, weight, cluster, "
+        "fixed effect or propensity. Gaps in features and confounders are always accepted.",
     )
     estimator: EstimatorOptions = Field(
         DEFAULT_ESTIMATOR, description="The method, by `type`, and its options."
@@ -174,6 +182,16 @@ class ModelSpec(Part):
         return [self.cluster] if isinstance(self.cluster, str) else self.cluster or []
 
     @property
+    def absorbed(self) -> list[tuple[str, ...]]:
+        """The columns of each fixed effect."""
+        each = ([entry] if isinstance(entry, str) else entry for entry in self.fixed_effects)
+        return list(dict.fromkeys(tuple(dict.fromkeys(names)) for names in each))
+
+    @property
+    def absorbed_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for names in self.absorbed for name in names))
+
+    @property
     def propensity_columns(self) -> list[str]:
         given = self.propensity.values() if isinstance(self.propensity, dict) else ()
         return [value for value in given if isinstance(value, str)]
@@ -182,6 +200,7 @@ class ModelSpec(Part):
         """The columns in which a training row must have a value."""
         names = [self.outcome.column, *(treatment.column for treatment in self.treatments)]
         others = [self.instrument, self.weight, *self.clusters, *self.propensity_columns]
+        others += [name for name in self.absorbed_columns if name not in self.covariates]
         return list(dict.fromkeys(names + [name for name in others if name is not None]))
 
     def columns(self) -> list[str]:

@@ -17,6 +17,7 @@ from engine.decisions.unseen.rows import (
     needed_columns,
     read_unseen,
 )
+from engine.designs.sample.defaults import with_defaults
 from engine.model.file import load
 from store.contents import Fetch, Find, evidence_of, policy_of, read_columns
 from store.versions import MODEL, MODEL_FILE, POLICY
@@ -68,7 +69,7 @@ class Judging:
         if self.holdout and first.evidence:
             source = first.evidence.holdout[first.evidence.holdout < frame.height]
             frame = frame[source]
-        spec = self.options.reading(first.model.spec, self.holdout)
+        spec = with_defaults(frame, self.options.reading(first.model.spec, self.holdout))
         unseen = read_unseen(frame, source, spec, self.candidates, self.options.seen)
         check_variation(unseen.sample, spec, first.model.arms)
         return unseen

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.arrays import Array, Floats
+from engine.core.arrays import Array, Bools, Floats
 from engine.core.errors import InputError, LimitError, Notice, notice
 from engine.decisions.prices import search as layout
 from engine.decisions.prices.request import Column, Pricing
@@ -20,6 +20,7 @@ from engine.table.wording import LISTED_ROWS, listed, quoted, row_list
 MAX_PRICES = 6
 MAX_CANDIDATES = 2_000
 MAX_TRIALS = 2 * 10**8
+_ROUNDING = np.array([[-1e-12], [1e-12]])
 
 _FLAGS = {
     layout.NO_CANDIDATE: (
@@ -83,7 +84,11 @@ def _trials(model: Model, pricing: Pricing) -> int:
 
 
 def best_prices(
-    model: Model, prediction: Prediction, pricing: Pricing, columns: Mapping[str, Floats]
+    model: Model,
+    features: Floats,
+    prediction: Prediction,
+    pricing: Pricing,
+    columns: Mapping[str, Floats],
 ) -> dict[str, Any]:
     """Arrays by row, under the names of the reply. With several prices, some go by treatment."""
     names, rows = _names(model), prediction.estimate.shape[1]
@@ -91,7 +96,7 @@ def best_prices(
         message = "There are too many candidates or prices for so many rows. Send smaller batches."
         raise LimitError("too_many_rows", message)
     effects = np.full((3, len(names), rows), np.nan)
-    effects[layout.ESTIMATE] = prediction.estimate
+    effects[layout.ESTIMATE] = prediction.supported
     if prediction.lower is not None:
         effects[layout.LOWER], effects[layout.UPPER] = prediction.lower, prediction.upper
     menu = np.empty((0, len(names)))
@@ -99,7 +104,7 @@ def best_prices(
         offers = _per_price(pricing.candidates, "candidates", names)
         menu = np.array(list(itertools.product(*offers)), np.float64)
     units, notices = _units(pricing, names)
-    price, changes, marks, flags = find_prices(
+    price, changes, at_bound, flags = find_prices(
         _market(model, units),
         effects,
         _given(pricing, names, columns, rows),
@@ -107,7 +112,8 @@ def best_prices(
         model.spec.outcome.is_log,
         pricing.objective == "profit",
     )
-    if any(not entry["reliable"] for entry in model.average_effects[: len(names)]):
+    # With its support stored, a model names such rows and leaves their prices alone.
+    if not model.doubt and not all(e["reliable"] for e in model.average_effects[: len(names)]):
         message = (
             "The model's effects are not reliable, and nor are these prices: see its warnings."
         )
@@ -127,8 +133,8 @@ def best_prices(
         "profit_change_lower": changes[layout.LOWER] if profit and bounded else None,
         "profit_change_upper": changes[layout.UPPER] if profit and bounded else None,
         "revenue_change": changes[layout.REVENUE] if changed else None,
-        "at_bound": by_price(marks[0]),
-        "extrapolated": by_price(marks[1]),
+        "at_bound": by_price(at_bound),
+        "extrapolated": by_price(_extrapolated(model, features, price[layout.ESTIMATE])),
         "warnings": notices + _flagged(flags),
     }
 
@@ -139,18 +145,19 @@ def _names(model: Model) -> list[str]:
 
 def _market(model: Model, units: list[float]) -> Floats:
     market = np.empty((layout.FIELDS, len(units)))
+    market[layout.UNITS], market[layout.LOG] = units, [t.is_log for t in model.spec.treatments]
+    return market
+
+
+def _extrapolated(model: Model, features: Floats, prices: Floats) -> Bools:
+    """(prices, rows): outside those that training saw in rows with such features."""
+    assert model.doses
+    seen = model.doses(model.binning(features)).T.reshape(2, *prices.shape)
     for k, part in enumerate(model.spec.treatments):
-        try:
-            seen = model.diagnostics["treatment_range"][k]
-            low, high = float(seen["minimum"]), float(seen["maximum"])
-        except (LookupError, TypeError, ValueError):
-            message = "The model's file does not say which prices it was trained on. Fit it again."
-            raise InputError("no_diagnostics", message) from None
         if part.is_log:
             # With room for the rounding of the log.
-            low, high = math.exp(min(low, 700) - 1e-12), math.exp(min(high, 700) + 1e-12)
-        market[: layout.MOST_SEEN + 1, k] = units[k], part.is_log, low, high
-    return market
+            seen[:, k] = np.exp(np.minimum(seen[:, k], 700) + _ROUNDING)
+    return (prices < seen[0]) | (prices > seen[1])
 
 
 def _per_price(value: Any, field: str, names: list[str]) -> list[Any]:

@@ -21,9 +21,9 @@ COST, CURRENT, BASELINE, MINIMUM, MAXIMUM, MAX_CHANGE = range(6)
 ESTIMATE, LOWER, UPPER, REVENUE = range(4)
 # What a row's flags can hold.
 NO_RANGE, NO_CANDIDATE, INELASTIC, RISING = 1, 2, 4, 8
-# Of `market`, (fields, prices). The caller gives the first four; the rest describe one row.
-UNITS, LOG, LEAST_SEEN, MOST_SEEN, _SLOPE, _COST, _FROM, _LOW, _HIGH, _TRIAL, _BEST = range(11)
-FIELDS = 11
+# Of `market`, (fields, prices). The caller gives the first two; the rest describe one row.
+UNITS, LOG, _SLOPE, _COST, _FROM, _LOW, _HIGH, _TRIAL, _BEST = range(9)
+FIELDS = 9
 # Lets a candidate sit on a bound that was computed with rounding.
 _SLACK = 1 + 1e-12
 
@@ -175,13 +175,13 @@ def search(
     count_costs: bool,
     price: Floats,
     changes: Floats,
-    marks: Bools,
+    at_bound: Bools,
     flags: Array,
 ) -> None:
-    """Fill `price` (3, prices, rows), `changes` (4, rows), `marks` and `flags` (rows).
+    """Fill `price` (3, prices, rows), `changes` (4, rows), `at_bound` (prices, rows) and `flags`.
 
-    `marks` is (2, prices, rows): at a bound, and outside the prices seen. A price's bounds are
-    the optima when the effects, alone or all together, sit at their own bounds.
+    A price's bounds are the optima when the effects, alone or all together, sit at their own
+    bounds. A row with an unknown effect keeps its current prices.
     """
     count = market.shape[1]
     for row in range(len(flags)):
@@ -189,15 +189,19 @@ def search(
         if not _set_up(market, effects, given, row, count_costs):
             flags[row] = NO_RANGE
             continue
+        if np.isnan(market[_SLOPE]).any():
+            for k in range(count):
+                price[ESTIMATE, k, row] = given[CURRENT, k, row]
+            changes[:, row] = 0.0
+            continue
         if not _optimise(market, baseline, log_outcome, menu):
-            flags[row] = 0 if math.isnan(market[_SLOPE, 0]) or not len(menu) else NO_CANDIDATE
+            flags[row] = NO_CANDIDATE if len(menu) else 0
             continue
         _changes(market, effects, given, log_outcome, row, changes)
         for k in range(count):
             best = market[_BEST, k]
             price[ESTIMATE, k, row] = price[LOWER, k, row] = price[UPPER, k, row] = best
-            marks[0, k, row] = _at_bound(market, menu, k)
-            marks[1, k, row] = not market[LEAST_SEEN, k] <= best <= market[MOST_SEEN, k]
+            at_bound[k, row] = _at_bound(market, menu, k)
             if market[UNITS, k]:
                 # The elasticity at the current price, at the top of its interval.
                 top = np.fmax(market[_SLOPE, k], effects[UPPER, k, row])
@@ -223,7 +227,7 @@ def find_prices(
     found = (
         np.full((3, count, rows), np.nan),
         np.full((4, rows), np.nan),
-        np.zeros((2, count, rows), bool),
+        np.zeros((count, rows), bool),
         np.zeros(rows, np.uint8),
     )
     search(market, effects, given, menu, log_outcome, costs, *found)

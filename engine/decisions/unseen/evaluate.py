@@ -43,7 +43,7 @@ def evaluate(
     """The first candidate is judged against the rest. With a policy, the last is its own model."""
     predicted, design = run.stage("predicting and scoring", 0, 0.8).each(
         lambda: _predicted(unseen, candidates, run.threads),
-        lambda: fresh_design(unseen.sample, run.silent()),
+        lambda: fresh_design(unseen.sample, run.silent(), unseen.columns),
     )
     filled = {name: _filled(effects) for name, effects in predicted.items()}
     pilot = np.mean(list(filled.values()), axis=0).T
@@ -92,7 +92,7 @@ def evaluate(
 def _predicted(unseen: Unseen, candidates: list[Candidate], threads: int) -> dict[str, Floats]:
     distinct = {c.name: (c.model, own) for c, own in zip(candidates, unseen.features, strict=True)}
     return {
-        name: model.predict(features, intervals=False, threads=threads).estimate
+        name: model.predict(features, intervals=False, threads=threads).supported
         for name, (model, features) in distinct.items()
     }
 
@@ -110,8 +110,8 @@ def _unidentified(entrants: list[_Entrant]) -> list[Notice]:
     for entrant in entrants:
         if count := int(np.isnan(entrant.effects).any(axis=0).sum()):
             message = (
-                f"The model {entrant.name} gives no effect for {count:,} rows. They are ranked at "
-                "its mean effect, and get control."
+                f"The model {entrant.name} has no supported effect for {count:,} rows. They are "
+                "ranked at its mean effect, and get control."
             )
             notices.append(notice("unidentified", message, count=count))
     return notices

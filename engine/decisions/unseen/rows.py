@@ -8,6 +8,7 @@ import polars as pl
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
+from engine.designs.sample.fixed_effects import accompanied
 from engine.designs.sample.observations import build_sample, usable_rows
 from engine.designs.sample.prepare import constant_columns
 from engine.designs.sample.sample import Sample
@@ -17,6 +18,7 @@ from engine.model.model import Model
 from engine.spec.arms import MIN_ARM_ROWS
 from engine.spec.roles import MIN_CLUSTERS
 from engine.spec.spec import ModelSpec
+from engine.table.feature import Feature
 from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.wording import counted, quoted, unknown_column
@@ -54,6 +56,7 @@ class Candidate:
 @dataclass(frozen=True)
 class Unseen:
     sample: Sample
+    columns: list[Feature]  # its covariates
     # Per candidate, its own features for the sample's rows.
     features: list[Floats]
     warnings: list[Notice]
@@ -81,7 +84,8 @@ def read_unseen(
     """`source` gives each row's number in its dataset."""
     rows, notices = usable_rows(frame, spec)
     check_judgeable(len(rows))
-    samples, found = _samples(frame, rows, spec, candidates)
+    plain = spec.model_copy(update={"fixed_effects": []})
+    samples, found = _samples(frame, rows, plain, candidates)
     known = np.zeros(len(rows), bool)
     for candidate, sample in zip(candidates, samples, strict=True):
         own = candidate.seen(frame, rows, source[rows], sample)
@@ -95,10 +99,22 @@ def read_unseen(
         if known.all():
             raise seen_rows(candidates[0].name, "every one of these rows")
         check_judgeable(int((~known).sum()))
-        samples, found = _samples(frame, rows[~known], spec, candidates)
+    if known.any() or spec.absorbed:
+        rows, alone = accompanied(frame, rows[~known], spec)
+        samples, found = _samples(frame, rows, spec, candidates)
+        notices += alone
     # Any new rows stray a little past the range of the old ones.
     found = [n for n in found if n["code"] != "out_of_range" or n["count"] > 0.02 * len(rows)]
-    return Unseen(samples[0], [sample.features for sample in samples], notices + found)
+    # And a new level of an absorbed confounder is absorbed like the old ones.
+    found = [
+        n for n in found if n["column"] in spec.features or (n["column"],) not in spec.absorbed
+    ]
+    return Unseen(
+        samples[0],
+        candidates[0].covariates(frame).features,
+        [sample.features for sample in samples],
+        notices + found,
+    )
 
 
 def check_variation(sample: Sample, spec: ModelSpec, arms: tuple[str, ...]) -> None:

@@ -1,5 +1,6 @@
 """Doubly robust scores for rows that no model has seen, from a design fitted on those rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from engine.core.arrays import Floats, Ints
@@ -11,6 +12,7 @@ from engine.designs.design import Design
 from engine.designs.fitter import Fitter
 from engine.designs.sample.sample import Sample
 from engine.evidence.judgeable import check_judgeable, supported_rows
+from engine.table.feature import Feature
 
 # About how many rows the nuisances learn from. With known probabilities the outcome model only
 # lowers the noise; estimated ones must also keep the bias below the error of all the rows.
@@ -29,9 +31,9 @@ class Judged:
     warnings: list[Notice]
 
 
-def fresh_design(sample: Sample, run: Run) -> Design:
+def fresh_design(sample: Sample, run: Run, columns: Sequence[Feature] = ()) -> Design:
     most = _TAUGHT if sample.propensity is None else _TAUGHT_IF_KNOWN
-    return cross_fit(Fitter.of(sample, run, most_taught=most), run)
+    return cross_fit(Fitter.of(sample, run, columns=columns, most_taught=most), run)
 
 
 def fresh_scores(design: Design, pilot: Floats, level: float) -> Judged:

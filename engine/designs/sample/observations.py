@@ -5,6 +5,7 @@ import polars as pl
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
+from engine.designs.sample.fixed_effects import read_levels
 from engine.designs.sample.sample import Sample
 from engine.spec.arms import SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
 from engine.spec.roles import check_positive, check_weights, missing_values
@@ -21,7 +22,7 @@ def usable_rows(frame: pl.DataFrame, spec: ModelSpec) -> tuple[Ints, list[Notice
     keep = np.ones(frame.height, bool)
     gaps = {}
     labels = [*spec.clusters, spec.instrument, spec.treatments[0].column if spec.discrete else None]
-    numbers = set(spec.required_columns()).difference(labels)
+    numbers = set(spec.required_columns()).difference(labels, spec.absorbed_columns)
     for name in spec.required_columns():
         if name not in frame.columns:
             raise unknown_column(name, frame.columns)
@@ -63,6 +64,7 @@ def build_sample(
     not describe it.
     """
     matrix, notices = covariates.encode_frame(frame, rows)
+    fixed_effects = read_levels(frame, rows, spec, covariates.names)
     frame = take(frame[spec.required_columns()], rows)
     weight = np.ones(len(rows))
     if spec.weight is not None:
@@ -96,6 +98,7 @@ def build_sample(
         propensity=_read_propensity(frame, rows, spec, choices, assigned, weight),
         randomized=spec.propensity == "randomized",
         control=arms[0] if arms else "",
+        fixed_effects=fixed_effects,
     )
     return sample, notices
 

@@ -8,6 +8,7 @@ import polars as pl
 from engine.core.arrays import Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.core.run import Run
+from engine.designs.sample.fixed_effects import accompanied
 from engine.designs.sample.observations import build_sample, usable_rows
 from engine.designs.sample.sample import Sample
 from engine.spec.arms import check_arm_sizes, order_arms
@@ -46,7 +47,8 @@ def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
     frame = frame[spec.columns()]
     rows, warnings = usable_rows(frame, spec)
     check_row_count(len(rows))
-    warnings += _check_ids(frame, spec)
+    if spec.id_column is not None and (count := frame[spec.id_column].null_count()):
+        raise missing_ids(spec.id_column, count)
     arms: tuple[str, ...] = ()
     if spec.discrete:
         # From all rows, so that the labels are those that the spec was resolved with.
@@ -58,11 +60,16 @@ def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
         warnings += merged
     rows, holdout = _split(frame, rows, spec)
     check_row_count(len(rows))
+    rows, alone = accompanied(frame, rows, spec)
+    warnings += alone
     features = []
     for name in spec.covariates:
         column = take(frame[name], rows)
         feature, notices = learn_feature(column, name in spec.categorical, spec.spellings.get(name))
         features.append(feature)
+        if name not in spec.features and (name,) in spec.absorbed:
+            # Its levels are absorbed one by one, however its codes are pooled.
+            notices = [each for each in notices if each["code"] != "labels_pooled"]
         warnings += notices
         low, high = feature.bounds
         if low > high or (low == high and not feature.had_missing):
@@ -81,21 +88,6 @@ def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
 
 def _finite(column: pl.Series) -> pl.Series:
     return column.filter(column.is_finite()) if column.dtype.is_float() else column
-
-
-def _check_ids(frame: pl.DataFrame, spec: ModelSpec) -> list[Notice]:
-    if spec.id_column is None:
-        return []
-    ids = frame[spec.id_column]
-    if ids.null_count():
-        raise missing_ids(spec.id_column, ids.null_count())
-    if spec.clusters or ids.n_unique() == len(ids):
-        return []
-    message = (
-        f"Ids repeat in column {quoted(spec.id_column)}, yet the rows count as independent. If "
-        "they are the same customers, the intervals are too narrow: set `cluster` to this column."
-    )
-    return [notice("repeated_ids", message, column=spec.id_column)]
 
 
 def _split(frame: pl.DataFrame, rows: Ints, spec: ModelSpec) -> tuple[Ints, Ints]:

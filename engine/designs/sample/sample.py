@@ -8,6 +8,7 @@ import numpy as np
 from engine.core.arrays import Floats, Ints
 from engine.core.resample import Units
 from engine.core.sampling import Sampling
+from engine.designs.sample.fixed_effects import FixedEffect, finest, nests
 
 
 def is_binary(values: Floats) -> bool:
@@ -43,6 +44,7 @@ class Sample:
     randomized: bool = False
     # The label of the arm that the others are compared with.
     control: str = "control"
+    fixed_effects: tuple[FixedEffect, ...] = ()
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -65,6 +67,11 @@ class Sample:
         return self.covariates.shape[1] > self.feature_count
 
     @property
+    def averages_out(self) -> bool:
+        """Whether rows with the same features may differ in what is adjusted for."""
+        return self.has_confounders or any(each.covariate is None for each in self.fixed_effects)
+
+    @property
     def binary_outcome(self) -> bool:
         return is_binary(self.outcome)
 
@@ -74,7 +81,21 @@ class Sample:
 
     @cached_property
     def sampling(self) -> Sampling:
-        return Sampling(self.weight, self.clusters)
+        """Fitted levels take their share of the noise out of the residuals, so it is put back.
+
+        Levels inside a cluster take nothing from its sum. Levels made of whole clusters take a
+        cluster each, as far as the treatment varies between those.
+        """
+        used = 0.0
+        for effect in finest(self.fixed_effects):
+            if any(nests(effect.codes, cluster) for cluster in self.clusters.T):
+                continue
+            used += (effect.levels - 1) / (self.rows - 1)
+            if self.clusters.size and nests(cluster := self.clusters[:, 0], effect.codes):
+                within = self.treatment[:, -1] - effect.sums(self.treatment[:, -1]) / effect.sums()
+                between = np.bincount(cluster, within) ** 2 @ (1 / np.bincount(cluster))
+                used += (effect.levels - 1) / cluster.max() * between / (within @ within + 1e-300)
+        return Sampling(self.weight, self.clusters, inflation=1 / max(1 - used, 1 / self.rows))
 
     @cached_property
     def strata(self) -> Ints:

@@ -6,12 +6,12 @@ mean is the bias that the data show, and its posterior spread the bias that they
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from engine.core.arrays import Floats
 from engine.core.run import Run
-from engine.core.sampling import Sampling
 from engine.designs.design import Design
 from engine.designs.scores import Signal
 from engine.learners import smooth
@@ -28,7 +28,7 @@ _UNDETECTABLE = 3.0
 def allowance(design: Design, out_of_fold: Floats, signal: Signal, run: Run) -> Allowance:
     def part(task: Task) -> Predictor:
         found = smooth.posterior(task, run.silent())
-        error = Sampling(task.weight, design.sample.clusters).ratio(task.target).std_error
+        error = replace(design.sample.sampling, weight=task.weight).ratio(task.target).std_error
         basis = found.mean.inner
         floor = Affine.of(basis, np.zeros(basis.outputs), math.sqrt(_UNDETECTABLE) * error)
         return join([found.mean, found.spread, floor])

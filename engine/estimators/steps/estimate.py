@@ -14,6 +14,10 @@ from engine.model.effects import Effects, Replicated
 from engine.model.join import join
 from engine.spec.learners import LearnerOptions, Stack
 
+_MOST_ROUNDS = 4
+# A share of the differences between effects that is small beside their error.
+_NEGLIGIBLE = 0.03
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -56,9 +60,28 @@ def sharpen(design: Design, run: Run) -> tuple[Design, Floats | None]:
     """
     if not design.gains_from_pilot or not design.sample.feature_count:
         return design, None
-    learner = final_stage(design, Stack(), design.signal(), run)
-    pilot = design.fitter.out_of_fold(learner, design.fitter.features)
-    return design.sharpened(pilot), pilot
+    # Absorbing mixes a level's mean effect into each of its rows', by this share in each round.
+    mixed = design.fitter.levels.count / design.sample.rows if design.fitter.levels else 0.0
+    pilot = None
+    for done in range(1, _MOST_ROUNDS + 1):
+        learner = final_stage(design, Stack(), design.signal(pilot), run)
+        pilot = design.fitter.out_of_fold(learner, design.fitter.features)
+        sharper = design.sharpened(pilot)
+        before, after = (
+            design.sample.weight @ each.residuals.noise(pilot) ** 2 for each in (design, sharper)
+        )
+        # An error in the pilot is multiplied by the levels' doses, and must not feed on itself.
+        if mixed and after >= before:
+            break
+        design = sharper
+        if mixed**done < _NEGLIGIBLE:
+            break
+    return design, pilot
+
+
+def within_levels(design: Design, run: Run) -> Design:
+    """For estimators that sharpen a design only where fixed effects call for it."""
+    return sharpen(design, run.silent())[0] if design.fitter.levels else design
 
 
 def side_by_side(learners: list[Tuned]) -> Tuned:

@@ -55,6 +55,7 @@ def group_errors(
 
         halves = design.fitter.on_halves([half] * replicates, run)
         variance = np.ma.masked_invalid(halves).var(axis=0, ddof=1).filled(np.nan)
+        variance *= sampling.inflation
     for index, rows in enumerate(members(group, count)):
         if not len(rows):
             continue

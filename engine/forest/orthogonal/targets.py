@@ -1,6 +1,6 @@
 """A sample as the lassos see it: a standardised design, and the targets of its equation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +42,10 @@ class Targets:
 
 
 def pose(design: Design, quantiles: list[float] | None) -> Targets:
-    sample, grid = design.sample, None
+    sample, grid = design.without_levels(), None
+    if quantiles:
+        # Levels shift a mean, but not every quantile alike. The propensities adjust for them.
+        sample = replace(sample, outcome=design.sample.outcome)
     outcome = _standardised(sample.outcome, sample.weight)
     stated = sample.propensity
     odds = [] if stated is None else np.diff(np.log(stated.clip(1e-12)), axis=1).cumsum(axis=1).T

@@ -28,8 +28,8 @@ def test_no_price_on_a_grid_earns_more(log_outcome, log_price, units):
     given = np.array([low + (high - low) * rng.random((count, rows)) for low, high in ranges])
     effects = np.array([slopes, slopes - 0.2, slopes + 0.2])
     market, menu = np.empty((FIELDS, count)), np.empty((0, count))
-    market[0], market[1], market[2], market[3] = units, log_price, 1, 3
-    price, changes, marks, _ = find_prices(market, effects, given, menu, log_outcome, True)
+    market[0], market[1] = units, log_price
+    price, changes, at_bound, _ = find_prices(market, effects, given, menu, log_outcome, True)
     for row in range(rows):
         terms = slopes[:, row], given[:, :, row], units, log_price, log_outcome
         axes = np.linspace(given[3, :, row], given[4, :, row], [2000, 100, 15][count - 1]).T
@@ -38,6 +38,5 @@ def test_no_price_on_a_grid_earns_more(log_outcome, log_price, units):
         assert changes[0, row] == pytest.approx(earned - profit(given[1, :, row], *terms))
     assert (price[1] <= price[0]).all() and (price[0] <= price[2]).all()
     assert (changes[1] <= changes[0]).all() and (changes[0] <= changes[2]).all()
-    assert (marks[0] == ((price[0] == given[3]) | (price[0] == given[4]))).all()
-    assert (marks[1] == ((price[0] < 1) | (price[0] > 3))).all()
-    assert not marks[0].all()
+    assert (at_bound == ((price[0] == given[3]) | (price[0] == given[4]))).all()
+    assert not at_bound.all()

@@ -101,7 +101,6 @@ def test_the_holdout_takes_whole_units_by_the_seed(role):
     assert_array_equal(result.sample.outcome, FRAME["y"][result.rows])
     assert_array_equal(result.holdout, prepared(**spec).holdout)
     assert set(result.holdout) != set(prepared(**spec, seed=1).holdout)
-    assert ("repeated_ids" in codes(result)) == (role == "id_column")
 
 
 def test_clusters_are_dense_and_keep_long_ids_apart():

@@ -191,8 +191,8 @@ def test_no_effect_is_not_mistaken_for_one(name):
 @pytest.mark.parametrize("design", [cases.base, cases.continuous])
 def test_the_average_effect_covers_and_narrows_with_the_rows(design):
     estimator = {"type": "dml", "learners": {"outcome": "linear", "treatment": "linear"}}
-    covered, width = cases.average_coverage(design, estimator, 400, seeds=40)
-    assert covered >= 0.85
+    covered, width = cases.average_coverage(design, estimator, 400, seeds=150)
+    assert covered >= 0.9
     assert cases.average_coverage(design, estimator, 1600, 3)[1] / width == pytest.approx(0.5, 0.15)
 
 

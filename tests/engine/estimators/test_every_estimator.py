@@ -219,7 +219,7 @@ def test_several_continuous_treatments_are_solved_together(name):
     found = predict(model, **X)
     assert found.estimate * [[1], [100]] == pytest.approx(np.array([[1, 2], [-2, -2]]), abs=0.25)
     assert near(average(model)[0], 1.5) and near(average(model)[1], -0.02)
-    assert "variance_weighted" in codes(model) & codes(found)
+    assert "variance_weighted" not in codes(model) | codes(found)
 
 
 @each_estimator("instrument")
@@ -254,7 +254,7 @@ NEEDS = {
     "continuous": {"treatment": "dose"},
     "several_treatments": {"treatment": ["dose", "price"]},
     "instrument": {"instrument": "c"},
-    "two_way_clusters": {"cluster": ["store", "week"]},
+    "fixed_effects": {"fixed_effects": ["store"]},
 }
 
 
