@@ -111,11 +111,12 @@ class Sampling:
         """
         return replace(self, inflation=CROSS_FITTED * self.inflation)
 
-    def covariance_of_sums(self, influence: Floats) -> Floats:
+    def covariance_of_sums(self, influence: Floats, textbook: bool = False) -> Floats:
         """Of the column sums of (rows, k) influences, which have mean zero.
 
         Two-way: the two one-way matrices less that of their intersection (Cameron, Gelbach and
-        Miller 2011), with negative eigenvalues set to zero.
+        Miller 2011), with negative eigenvalues set to zero. That difference is noisy, so no
+        variance is left under a one-way variance. The `textbook` form raises only one that is 0.
         """
         parts = [_one_way(influence, column) for column in self.clusters.T]
         if len(parts) < 2:
@@ -124,7 +125,9 @@ class Sampling:
         spread = np.sqrt(np.diag(sum(parts))) + np.finfo(float).tiny ** 0.25
         units = np.outer(spread, spread)
         sizes, axes = np.linalg.eigh((sum(parts) - _one_way(influence, self.cells[0])) / units)
-        return self.inflation * (axes * sizes.clip(0)) @ axes.T * units
+        found, least = (axes * sizes.clip(0)) @ axes.T * units, np.diag(np.maximum(*parts))
+        short = np.diag(found) < (1e-9 if textbook else 1) * least
+        return self.inflation * (found + np.diag(short * (least - np.diag(found))))
 
     def covariance(self, influence: Floats) -> Floats:
         """Of the weighted means of `influence`, (rows, k), whose columns are centred."""

@@ -62,7 +62,8 @@ class Arms(Design):
         sample = fitter.sample
         outcome = sample.outcome - (expected * assignment.raw).sum(axis=1)
         residuals = Residuals(outcome, sample.treatment - assignment.raw[:, 1:], sample.weight)
-        return cls(fitter, residuals, assignment.lacking, assignment, model, expected, offset)
+        lacking = assignment.thin & (not assignment.known)
+        return cls(fitter, residuals, lacking, assignment, model, expected, offset)
 
     def score_signal(self) -> Signal:
         scores = self.effect_scores()
@@ -157,7 +158,7 @@ class Arms(Design):
         needed = np.repeat(divides, [1, sample.effects])
         lacking = self.lacking & needed
         lacking[:, 1:] |= sizes.min(axis=0) < 3
-        clipped = (self.assignment.used > self.assignment.raw) & needed
+        clipped = self.assignment.clipped & needed
         counts = ((clipped[:, :1] | clipped[:, 1:]) & (tilt > 0)).sum(axis=0)
         about = [
             {"effective_size": float(size), "clipped_rows": int(count)}

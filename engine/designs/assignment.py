@@ -32,29 +32,31 @@ class Assignment:
         return self.sample.propensity is not None
 
     @property
-    def lacking(self) -> Bools:
-        return thin_arms(self.raw, arm_shares(self.sample)) & ~self.by_chance & (not self.known)
+    def thin(self) -> Bools:
+        return thin_arms(self.raw, arm_shares(self.sample)) & ~self.by_chance
+
+    @property
+    def clipped(self) -> Bools:
+        return (self.used > self.raw) & ~self.by_chance
 
     def findings(self, arms: tuple[str, ...]) -> tuple[Json, list[Notice]]:
-        edges, weight, clipped = np.linspace(0, 1, 21), self.sample.weight, self.used > self.raw
+        edges, weight, clipped = np.linspace(0, 1, 21), self.sample.weight, self.clipped
         count = int(clipped.any(axis=1).sum())
-        share = share_lacking(
-            thin_arms(self.raw, arm_shares(self.sample)) & ~self.by_chance, weight
-        )
-        columns = self.sample.indicators.T > 0, self.raw.T, self.used.T
+        share = share_lacking(self.thin, weight)
+        columns = self.sample.indicators.T > 0, self.raw.T, self.used.T, clipped.T
         entries = [
             {
                 "arm": name,
                 "rows": int(own.sum()),
                 "min_propensity": float(raw.min()),
                 "max_propensity": float(raw.max()),
-                "clipped_rows": int((used > raw).sum()),
+                "clipped_rows": int(raised.sum()),
                 "effective_size": effective_size(weight * own / used),
                 # This arm's propensity among its own rows, and among the others.
                 "histogram": np.histogram(raw[own], edges)[0].tolist(),
                 "histogram_others": np.histogram(raw[~own], edges)[0].tolist(),
             }
-            for name, own, raw, used in zip(arms, *columns, strict=True)
+            for name, own, raw, used, raised in zip(arms, *columns, strict=True)
         ]
         notices = []
         if share > POOR_OVERLAP and not self.known:

@@ -161,7 +161,7 @@ class _Equation:
                 sums += sampling.take(some).covariance_of_sums(influence)
             else:
                 np.add.at(sums, cell[some], influence)
-        spread = cells.covariance_of_sums(sums) if cells else sums
+        spread = cells.covariance_of_sums(sums, textbook=True) if cells else sums
         return spread * (sampling.rows - 1) / (sampling.rows - size)
 
 

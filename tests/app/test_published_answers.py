@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from bench import panels
 from tests.services import new_name, refused
 
 FOLDER = Path(os.environ.get("CATE_TEST_DATA", ""))
@@ -126,3 +127,65 @@ def test_orange_juice_has_one_elasticity_with_clustered_errors(service, cluster,
     (entry,) = model["details"]["coefficients"]
     assert entry["estimate"] == pytest.approx(-2.63, abs=0.05)
     assert entry["std_error"] == pytest.approx(error, rel=0.2)
+
+
+CHEESE = {
+    "outcome": {"column": "VOLUME", "transform": "log"},
+    "treatment": {"column": "PRICE", "transform": "log"},
+    "features": [],
+    "confounders": ["DISP", "RETAILER"],
+    "cluster": "RETAILER",
+}
+JUICE = {
+    "outcome": {"column": "logmove", "scale": "log"},
+    "treatment": {"column": "price", "transform": "log"},
+    "features": [],
+}
+
+
+def test_cheese_is_compared_within_retailers(service):
+    model = fit(service, service.upload(FOLDER / "cheese.csv.gz"), "auto", **CHEESE)
+    agrees(average(model, "overlap"), -2.39, 0.13)
+    # Least squares weighs by the price's variance, so the plain average need only come near it.
+    agrees(average(model, "ate"), -2.39, 0.13, within=1)
+    assert not service.predict(model["model"], rows=[{}])["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("file", "spec", "formula"),
+    [
+        ("cheese.csv.gz", CHEESE, "log(VOLUME) ~ log(PRICE) + DISP | RETAILER"),
+        (
+            "oj_large.csv.gz",
+            JUICE | {"confounders": ["feat", "brand", "store"], "cluster": "store"},
+            "logmove ~ log(price) + feat | brand + store",
+        ),
+        (
+            "oj_large.csv.gz",
+            JUICE
+            | {"confounders": ["feat"], "fixed_effects": [["store", "brand"], "week"]}
+            | {"cluster": ["store", "week"]},
+            "logmove ~ log(price) + feat | store^brand + week",
+        ),
+    ],
+)
+def test_a_constant_effect_agrees_with_pyfixest(service, file, spec, formula):
+    (found,) = fit(service, service.upload(FOLDER / file), LINEAR, **spec)["details"][
+        "coefficients"
+    ]
+    frame = pl.read_csv(FOLDER / file, infer_schema_length=None)
+    estimate, error = panels.fixest(frame, formula, spec["cluster"])
+    assert found["estimate"] == pytest.approx(estimate, rel=0.01)
+    assert found["std_error"] == pytest.approx(error, rel=0.1)
+
+
+def test_a_price_that_the_brand_never_had_is_extrapolated(service):
+    spec = JUICE | {"features": ["INCOME", "brand"], "confounders": ["feat"], "cluster": "store"}
+    model = fit(service, service.upload(FOLDER / "oj_large.csv.gz"), "auto", **spec)["model"]
+    rows = {"brand": ["dominicks", "dominicks", "tropicana"], "cost": [2.4, 1.2, 2.0]}
+    body = {"columns": rows | {"INCOME": [10.6] * 3}, "unit_cost": {"column": "cost"}}
+    found = service.call(
+        "POST", f"/v1/models/{model}/prices", body | {"bounds": {"min": 1, "max": 6}}
+    )
+    assert min(found["price"][0], found["price"][2]) > 2.69
+    assert found["extrapolated"] == [True, False, False]

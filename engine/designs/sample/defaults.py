@@ -2,21 +2,20 @@
 
 import numpy as np
 import polars as pl
-from scipy.special import fdtrc
 
 from engine.core.arrays import Ints
 from engine.designs.sample.fixed_effects import FixedEffect, read_level
 from engine.designs.sample.observations import usable_rows
 from engine.spec.roles import MIN_CLUSTERS
 from engine.spec.spec import ModelSpec
-from engine.table.columns import column_type, take, tidy
-from engine.table.distinct import distinct_values
+from engine.table.columns import column_type, tidy
 from engine.table.learning import MAX_LABELS
 
 # Learners have a term for this many labels of every column, and share MAX_LABELS beyond that.
 _FEW_LABELS = 8
 # In levels of fewer rows than this, each residual nearly mirrors the others.
 _SMALL_LEVEL = 5
+_ALONE_IN_ID = 0.9
 
 
 def with_defaults(frame: pl.DataFrame, spec: ModelSpec) -> ModelSpec:
@@ -37,19 +36,17 @@ def with_defaults(frame: pl.DataFrame, spec: ModelSpec) -> ModelSpec:
     added = []
     for name in open_labels:
         label = read_level(frame, rows, (name,))
-        if not _learnable(label, units, len(labels)) and not _is_id(label, frame, rows, spec):
+        if not _learnable(label, units, len(labels)) and not _is_id(label, spec):
             added.append(name)
     spec = spec.model_copy(update={"fixed_effects": spec.fixed_effects + added})
-    single = [] if spec.clusters else [names for names in spec.absorbed if len(names) == 1]
-    for label in (read_level(frame, rows, names) for names in single):
+    whole = [
+        names for names in spec.absorbed if len(names) == 1 and not frame[names[0]].has_nulls()
+    ]
+    for label in () if spec.clusters else (read_level(frame, rows, names) for names in whole):
         sizes = np.bincount(label.codes)
         if len(sizes := sizes[sizes > 1]) >= MIN_CLUSTERS and sizes.mean() < _SMALL_LEVEL:
-            return spec if frame[label.columns[0]].has_nulls() else _clustered(spec, label)
+            return spec.model_copy(update={"cluster": label.columns[0]})
     return spec
-
-
-def _clustered(spec: ModelSpec, label: FixedEffect) -> ModelSpec:
-    return spec.model_copy(update={"cluster": label.columns[0]})
 
 
 def _learnable(label: FixedEffect, units: Ints | None, labels: int) -> bool:
@@ -67,17 +64,7 @@ def _learnable(label: FixedEffect, units: Ints | None, labels: int) -> bool:
     return bool(sizes[spans < MIN_CLUSTERS].sum() <= np.sqrt(len(label.codes)) / 4)
 
 
-def _is_id(label: FixedEffect, frame: pl.DataFrame, rows: Ints, spec: ModelSpec) -> bool:
-    """Most rows are alone in it, and the others show no sign that the treatment follows it."""
-    sizes = label.sums()
-    if (alone := sizes == 1).mean() <= 0.5 or alone.all():
-        return bool(alone.all())
-    levels = np.count_nonzero(np.bincount(label.codes) > 1)
-    for name in [spec.instrument] if spec.instrument else [t.column for t in spec.treatments]:
-        ranks = distinct_values(take(frame[name], rows))[1]
-        means, own = (label.sums(ranks) / sizes)[~alone], ranks[~alone]
-        between = np.sum((means - own.mean()) ** 2) / max(levels - 1, 1)
-        within = np.sum((own - means) ** 2) / (len(own) - levels)
-        if fdtrc(levels - 1, len(own) - levels, between / (within + 1e-9)) < 0.001:
-            return False
-    return True
+def _is_id(label: FixedEffect, spec: ModelSpec) -> bool:
+    """A feature that hardly ever repeats has no levels to adjust for. Absorbing it would only
+    throw the rows away. A confounder is there for nothing else, so it gets no such pass."""
+    return label.columns[0] in spec.features and bool(np.mean(label.sums() == 1) > _ALONE_IN_ID)

@@ -62,6 +62,8 @@ def read_levels(
 
 def accompanied(frame: pl.DataFrame, rows: Ints, spec: ModelSpec) -> tuple[Ints, list[Notice]]:
     """Without the rows that are alone in a level, which fits them exactly whatever the effect."""
+    if not spec.absorbed:
+        return rows, []
     effects, causes = read_levels(frame, rows, spec, ()), set[str]()
     keep, before = np.ones(len(rows), bool), -1
     while before != (before := int(keep.sum())):
@@ -69,15 +71,17 @@ def accompanied(frame: pl.DataFrame, rows: Ints, spec: ModelSpec) -> tuple[Ints,
             if (alone := keep & (effect.sums(keep) == 1)).any():
                 keep &= ~alone
                 causes.add(effect.name)
+    fitted = sum(np.count_nonzero(np.bincount(each.codes, keep)) - 1 for each in finest(effects))
+    if before - int(fitted) < MIN_ROWS <= len(rows):
+        names = " or ".join(each.name for each in effects)
+        raise InputError(
+            "too_few_rows",
+            f"Nearly every row is alone in its level of {names}, or needed to fit one, and "
+            f"{MIN_ROWS} more must show the effect. Remove that column, or use a coarser one.",
+        )
     if not causes:
         return rows, []
     count, where = len(rows) - before, " or ".join(sorted(causes))
-    if before < MIN_ROWS:
-        raise InputError(
-            "no_variation",
-            f"Nearly every row is alone in its level of {where}, so the treatment never varies "
-            "within a level. Use a coarser fixed effect.",
-        )
     message = f"Left out {counted(count, 'row')} alone in a level of {where}: they show no effect."
     return rows[keep], [notice("rows_alone", message, count=count)]
 

@@ -204,7 +204,9 @@ def test_errors_count_the_levels_that_were_fitted_as_pyfixest_does(cluster):
     t = demand + noise[0]
     table = {"store": store, "week": np.arange(600) % 37, "t": t, "y": t + demand + noise[1]}
     spec = {"features": [], "fixed_effects": ["store", "week"], "cluster": cluster}
-    (entry, *_) = average(quick_fit("dml", table, options=panels.LINEAR, **spec).model, "overlap")
+    (entry,) = quick_fit(
+        "dml", table, options=panels.LINEAR, replicates=None, **spec
+    ).model.details["coefficients"]
     estimate, error = panels.fixest(pl.DataFrame(table), "y ~ t | store + week", cluster)
     assert entry["estimate"] == pytest.approx(estimate, rel=1e-3)
     assert entry["std_error"] == pytest.approx(error, rel=0.02)
@@ -219,3 +221,15 @@ def test_the_default_finds_each_elasticity_in_a_retail_panel():
     assert np.mean((found.lower[0] <= truth) & (truth <= found.upper[0])) >= 0.93
     assert average(model)[0]["estimate"] == pytest.approx(-2.25, abs=0.02)
     assert not found.warnings
+
+
+def test_a_constant_effect_agrees_with_pyfixest_on_that_panel():
+    frame = panels.panel()
+    model = fit(frame, ModelSpec(**panels.SPEC, estimator=panels.LINEAR), threads=2).model
+    (found,), formula = (
+        model.details["coefficients"],
+        "log(units) ~ log(price) | store + sku + week",
+    )
+    estimate, error = panels.fixest(frame, formula, "store")
+    assert found["estimate"] == pytest.approx(estimate, rel=0.01)
+    assert found["std_error"] == pytest.approx(error, rel=0.1)

@@ -1,5 +1,7 @@
 """Leaf moments against the explicit regression under the rebuilt weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,15 @@ def test_an_estimator_without_weights_names_those_with_them(table):
     fitted = quick_fit("dml", table, features=["a"], options=LINEAR)
     with pytest.raises(InputError, match="causal_tree, causal_forest"):
         row_weights(fitted.model, fitted.prepared.sample, np.zeros((1, 1)))
+
+
+@pytest.mark.parametrize("name", ["causal_forest", "causal_tree", "orthogonal_forest"])
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_replay_under_other_random_streams_is_refused(table, name, marked, monkeypatch):
+    fitted = quick_fit(name, table, features=["a"], options=LINEAR)
+    model = fitted.model if marked else replace(fitted.model, replay=None)
+    asked = model, fitted.prepared.sample, np.zeros((1, 1))
+    assert row_weights(*asked).sum() == pytest.approx(1)
+    monkeypatch.setattr(np.random, "default_rng", lambda s: np.random.Generator(np.random.SFC64(s)))
+    with pytest.raises(InputError, match="random streams"):
+        row_weights(*asked)
