@@ -1,4 +1,4 @@
-"""The pricing tutorial's model and plot: `python -m bench.juice oj_large.csv`."""
+"""The orthogonal forest on orange juice sales: `python -m bench.juice oj_large.csv`."""
 
 import sys
 from pathlib import Path

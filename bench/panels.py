@@ -5,6 +5,7 @@ store's income, and averages −2.25.
 """
 
 import argparse
+import logging
 import time
 
 import numpy as np
@@ -49,6 +50,8 @@ def panel(stores=40, products=600, weeks=26, seed=0):
 def fixest(frame, formula, cluster):
     """pyfixest's first coefficient and its clustered error."""
     import pyfixest
+
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # pyfixest turns every log on
 
     errors = {"CRV1": "+".join(np.atleast_1d(cluster))} if cluster else "hetero"
     fitted = pyfixest.feols(formula, frame.to_pandas(), vcov=errors)

@@ -2,7 +2,7 @@
 
 θ(x) solves an orthogonal moment whose nuisances are lassos fitted near x. The data is halved and
 each half grows a forest. One forest's kernel weights the lassos, the other's weights the moment on
-their residuals, and the two ways round are pooled. `engine.orthogonal` holds the steps.
+their residuals, and the two ways round are pooled. `engine.forest.orthogonal` holds the steps.
 """
 
 from dataclasses import replace
