@@ -1,0 +1,106 @@
+"""Fit one problem, and set each of its answers beside the truth."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from bench.sweep.problems import draw
+from engine.core.errors import InputError
+from engine.core.run import Run
+from engine.decisions.request import PolicyOptions
+from engine.decisions.training import train
+from engine.evidence.file import Evidence
+from engine.evidence.groups.effects import GroupOptions, group_effects
+from engine.fit import fit
+from engine.spec.spec import ModelSpec
+
+LEVELS = (0.5, 0.8, 0.95)
+_NEW_ROWS = 5000
+
+
+def measure(seed, estimator="auto", **given):
+    """None if the estimator does not take such a problem."""
+    problem = draw(seed, **given)
+    found, began = {"seed": seed, **problem.factors}, time.perf_counter()
+    try:
+        fitted = fit(problem.frame, ModelSpec(**problem.spec, estimator=estimator, seed=seed))
+    except InputError as error:
+        return None if error.code == "unsupported" else found | {"refused": error.code}
+    found["seconds"] = time.perf_counter() - began
+    found |= _rows(problem, fitted.model) | _claims(problem, fitted.model)
+    with tempfile.TemporaryDirectory() as folder:
+        fitted.save_evidence(problem.frame, path := Path(folder) / "evidence")
+        found |= _groups(problem, fitted.model, Evidence(path))
+        if fitted.model.arms and "instrument" not in problem.spec:
+            found |= _policy(problem, fitted.model, Evidence(path))
+    return found
+
+
+def _beside(entry, truth):
+    """Its distance from the truth in errors, and whether its interval holds it."""
+    if entry["estimate"] is None or entry["std_error"] is None:
+        return None
+    distance = (entry["estimate"] - truth) / (entry["std_error"] or 1e-12)
+    return [float(distance), bool(entry["lower"] - 1e-12 <= truth <= entry["upper"] + 1e-12)]
+
+
+def _rows(problem, model):
+    truth = problem.effects[:_NEW_ROWS].T
+    features = model.schema.encode_frame(problem.population[:_NEW_ROWS])[0]
+    answers = [model.predict(features, level) for level in LEVELS]
+    averages = model.average_effects[: len(truth)]
+    found = {"averages": list(map(_beside, averages, problem.share @ problem.effects))}
+    known = np.isfinite(answers[0].supported)
+    found["null"] = bool(None in found["averages"] or known.mean() < 0.95)
+    if not known.any():
+        return found
+    return found | {
+        "squared_error": float(np.mean((answers[0].estimate - truth)[known] ** 2)),
+        "spread": float(np.sqrt(truth.var(axis=1).mean())),
+        "error": float(np.sqrt(np.mean([(each["std_error"] or np.inf) ** 2 for each in averages]))),
+        "covered": [
+            float(((a.lower <= truth) & (truth <= a.upper))[known].mean()) for a in answers
+        ],
+        "width": float(np.mean((answers[-1].upper - answers[-1].lower)[known])),
+    }
+
+
+def _claims(problem, model):
+    """That the effect varies, where it does not."""
+    if np.ptp(problem.effects, axis=0).any() or "heterogeneity" not in model.diagnostics:
+        return {}
+    tests, ranking = model.diagnostics["heterogeneity"], model.diagnostics["ranking"]
+    return {
+        "detected": [each["detected"] for each in tests],
+        "projection": [(each["projection_p_value"] or 1) < 0.05 for each in tests],
+        "autoc": [(each["autoc"]["lower"] or 0) > 0 for each in ranking],
+    }
+
+
+def _groups(problem, model, evidence):
+    frame, found = problem.frame[evidence.rows], []
+    names = [effect["treatment"] for effect in model.effects]
+    for entry in group_effects(model, evidence, frame, GroupOptions(by="segment"))["groups"]:
+        share = problem.share * (problem.population["segment"] == int(entry["group"])).to_numpy()
+        truth = np.average(problem.effects[:, names.index(entry["treatment"])], weights=share)
+        found.append(_beside(entry, truth))
+    return {"groups": found}
+
+
+def _policy(problem, model, evidence):
+    options = PolicyOptions(budget={"share": 0.3})
+    try:
+        policy, told = train(options, model, evidence, problem.frame, Run())
+    except InputError:
+        return {}
+    features = model.schema.encode_frame(problem.population)[0]
+    chances = policy.probabilities(features, model.predict(features, intervals=False).supported)
+    gain = np.sum(chances[1:].T * problem.effects, axis=1).mean()
+    versus = {entry["kind"]: entry for entry in told["versus"]}
+    value = _beside(told["value"], problem.baseline.mean() + gain)
+    found = {"policies": [value, _beside(versus["nobody"], gain)]}
+    if not np.ptp(problem.effects, axis=0).any():
+        found["better"] = [versus["random"]["verdict"] == "better"]
+    return found

@@ -1,0 +1,72 @@
+"""Calibration over all problems, and under each level of each factor."""
+
+import numpy as np
+from scipy.stats import gmean
+
+from bench.sweep.measure import LEVELS
+from bench.sweep.problems import FACTORS
+from bench.tables import print_table
+
+CLAIMS = {"detected": 0.05, "projection": 0.05, "autoc": 0.025, "better": 0.025}
+_FAR = 4.5
+
+
+def pooled(results, key):
+    return [entry for each in results for entry in each.get(key, ()) if entry is not None]
+
+
+def coverage(results, key):
+    entries = pooled(results, key)
+    return np.mean([covered for _, covered in entries]) if entries else np.nan
+
+
+def rows_covered(results):
+    """At each of `LEVELS`."""
+    found = [each["covered"] for each in results if "covered" in each]
+    return np.mean(found, axis=0) if found else np.full(len(LEVELS), np.nan)
+
+
+def is_far(result):
+    return any(abs(distance) > _FAR for distance, _ in pooled([result], "averages"))
+
+
+def is_wild(result):
+    if "squared_error" not in result:
+        return False
+    return result["squared_error"] ** 0.5 > 1.5 * result["spread"] + 3 * result["error"]
+
+
+def is_unanswered(result):
+    return "refused" in result or result["null"]
+
+
+def relative_error(results, others):
+    """The geometric mean of the ratio of squared errors, where the others got a problem right."""
+    right = (each for each in others if not (is_unanswered(each) or is_far(each) or is_wild(each)))
+    theirs = {each["seed"]: each["squared_error"] for each in right}
+    both = [each for each in results if each["seed"] in theirs and "squared_error" in each]
+    return (
+        gmean([each["squared_error"] / theirs[each["seed"]] for each in both]) if both else np.nan
+    )
+
+
+def report(results, others=()):
+    def row(name, some):
+        shares = [coverage(some, key) for key in ("averages", "groups", "policies")]
+        counts = [sum(map(test, some)) for test in (is_far, is_wild, is_unanswered)]
+        figures = [f"{share:.1%}" for share in (*shares, *rows_covered(some))]
+        ratio = [f"{relative_error(some, others):.2f}"] if others else []
+        return [name, len(some), *counts, *figures, *ratio]
+
+    rows = [row("All", results)]
+    for factor in ("covariates", *FACTORS):
+        for level in sorted({each[factor] for each in results}):
+            rows.append(row(f"{factor}: {level}", [r for r in results if r[factor] == level]))
+    header = ["Problems", "Count", "Far", "Wild", "Null", "Averages", "Groups", "Policies"]
+    header += [f"Rows at {level}" for level in LEVELS] + ["Squared error ratio"] * bool(others)
+    print_table(header, rows)
+    claims = [(name, stated, pooled(results, name)) for name, stated in CLAIMS.items()]
+    rows = [[name, f"{p:.1%}", f"{sum(made)} of {len(made)}"] for name, p, made in claims]
+    print_table(["False claim", "Stated", "Made"], rows)
+    for name, test in (("Far", is_far), ("Wild", is_wild), ("Null", is_unanswered)):
+        print(f"{name} seeds:", *(each["seed"] for each in results if test(each)))
