@@ -19,11 +19,12 @@ from engine.designs.sample.defaults import with_defaults
 from engine.designs.sample.prepare import Prepared, prepare
 from engine.estimators.steps.bias import allowance
 from engine.estimators.steps.estimate import Estimate
+from engine.estimators.steps.labels import with_labels
+from engine.estimators.steps.settle import settled
 from engine.evidence import file, support
 from engine.evidence.averages import average_effects
 from engine.evidence.diagnostics import diagnose
 from engine.forest.weights import replay_mark
-from engine.model.effects import Allowance
 from engine.model.model import Model
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
@@ -71,9 +72,15 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
     estimate = estimator(options.type)(design, options, replicates, learning)
     run.stage("measuring bias and checking", 0.9, 1)
     design = estimate.design or design
+    # With no features, an effect is the signal's mean whatever the method.
+    flat = estimate.smooths and not (sample.feature_count or estimate.effects)
+    if estimate.gives_way or flat:
+        estimate = settled(design, estimate)
+    estimate = with_labels(design, estimate)
     model = _model(prepared, spec, design, estimate)
+    smoothed = model.interval_method and estimate.smooths and (sample.feature_count or flat)
     room, checked, doubt, doses, replay = fitter.run.each(
-        lambda: _allowance(design, estimate) if model.interval_method else None,
+        lambda: allowance(design, estimate, fitter.run) if smoothed else None,
         lambda: _checked(model, design, estimate),
         lambda: support.doubt(design, len(model.effects) // sample.effects),
         lambda: support.doses(design),
@@ -101,6 +108,8 @@ def _model(prepared: Prepared, spec: ModelSpec, design: Design, estimate: Estima
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
         bounds=(-1, 1) if sample.binary_outcome and sample.arm is not None else None,
         inflation=_inflation(design, estimate) if estimate.smooths else 1.0,
+        scale=estimate.scale,
+        shift=estimate.shift,
         details=estimate.details,
         warnings=[*prepared.warnings, *estimate.warnings],
     )
@@ -118,14 +127,6 @@ def _inflation(design: Design, estimate: Estimate) -> float:
     scores = design.effect_scores(estimate.out_of_fold).T
     errors = [(sampling.ratio(own).std_error, seen.ratio(own).std_error) for own in scores]
     return max([sampling.inflation, *((full / part) ** 2 for full, part in errors if part)])
-
-
-def _allowance(design: Design, estimate: Estimate) -> Allowance | None:
-    if not estimate.smooths or not design.sample.feature_count:
-        return None
-    held_out = estimate.out_of_fold
-    judged = estimate.judged or (held_out, design.signal(held_out))
-    return allowance(design, *judged, design.fitter.run)
 
 
 def _checked(model: Model, design: Design, estimate: Estimate) -> Model:

@@ -42,7 +42,7 @@ def warm_up() -> None:
     design = Slopes.fit(Fitter.of(sample, Run(), lines), Run())
     support.doses(design)
     design = replace(design, fitter=replace(design.fitter, levels=None))
-    smooth.posterior(design.fitter.task(sample.outcome), Run())
+    smooth.posterior(replace(design.fitter.task(sample.outcome), sparse=True), Run())
     for name in ESTIMATORS:
         estimator(name)
     for forest in (CausalForest(trees=4, min_leaf=2), OrthogonalForest(trees=4, min_leaf=2)):

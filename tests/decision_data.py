@@ -1,12 +1,9 @@
 """Simulated campaigns and sales with known effects, and the models that several tests share."""
 
-import os
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pytest
 
 from tests.services import new_name
 
@@ -82,12 +79,6 @@ def sales_model(service):
         estimator=FOREST | {"min_leaf": 50},
         holdout={"fraction": 0.2},
     )["model"]
-
-
-def real_data(name):
-    if not (folder := os.environ.get("CATE_TEST_DATA")):
-        pytest.skip("CATE_TEST_DATA does not name the folder of real datasets")
-    return Path(folder) / name
 
 
 def codes(reply):

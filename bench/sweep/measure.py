@@ -56,13 +56,12 @@ def _rows(problem, model):
     found["null"] = bool(None in found["averages"] or known.mean() < 0.95)
     if not known.any():
         return found
+    held = [(each.lower <= truth) & (truth <= each.upper) for each in answers]
     return found | {
         "squared_error": float(np.mean((answers[0].estimate - truth)[known] ** 2)),
         "spread": float(np.sqrt(truth.var(axis=1).mean())),
         "error": float(np.sqrt(np.mean([(each["std_error"] or np.inf) ** 2 for each in averages]))),
-        "covered": [
-            float(((a.lower <= truth) & (truth <= a.upper))[known].mean()) for a in answers
-        ],
+        "covered": [float(each[known].mean()) for each in held],
         "width": float(np.mean((answers[-1].upper - answers[-1].lower)[known])),
     }
 

@@ -147,7 +147,9 @@ class _Outcome:
             return cls(kind, rng.uniform(0.5, 3) * base, effects, noise)
         rate = rng.uniform(0.08, 0.2)
         if kind == "rare 0/1":
-            rate = np.exp(rng.uniform(np.log(max(0.001, 40 / factors["rows"])), np.log(0.03)))
+            rate = np.exp(
+                rng.uniform(np.log(np.clip(40 / factors["rows"], 0.001, 0.03)), np.log(0.03))
+            )
         chance = 0.3 * expit(rng.uniform(0.3, 1.5) * base + np.log(rate / (0.3 - rate)))
         lift = some * rng.uniform(0, 0.3, shapes.shape[1]) + 0.4 * np.tanh(shapes)
         # An effect is a share of the baseline, unless that holds more than features or would vary.

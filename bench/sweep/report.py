@@ -43,7 +43,8 @@ def is_unanswered(result):
 def relative_error(results, others):
     """The geometric mean of the ratio of squared errors, where the others got a problem right."""
     right = (each for each in others if not (is_unanswered(each) or is_far(each) or is_wild(each)))
-    theirs = {each["seed"]: each["squared_error"] for each in right}
+    # Predicting exactly 0 where there is no effect leaves no ratio.
+    theirs = {each["seed"]: each["squared_error"] for each in right if each["squared_error"]}
     both = [each for each in results if each["seed"] in theirs and "squared_error" in each]
     return (
         gmean([each["squared_error"] / theirs[each["seed"]] for each in both]) if both else np.nan

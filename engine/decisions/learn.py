@@ -136,9 +136,7 @@ def _threshold_or_same_arm(blank: Policy, trial: Trial) -> Policy:
     payoffs = trial.payoffs
     flat = _with_tree(blank, Node(gains=(payoffs.gains @ payoffs.sampling.share).tolist()), trial)
     targeted = blank.within_budget(trial.features, trial.effects, payoffs.sampling.share)
-    lead = payoffs.sampling.mean(
-        payoffs.earned(trial.probabilities(flat) - trial.probabilities(targeted))
-    )
+    lead = payoffs.lead(trial.probabilities(flat) - trial.probabilities(targeted))
     return flat if lead["estimate"] > (lead["std_error"] or np.inf) else blank
 
 
@@ -192,7 +190,7 @@ def _rules(
                 "arm": policy.arms[chances[:, leaf].argmax()],
                 "probabilities": dict(zip(policy.arms, chances[:, leaf].tolist(), strict=True)),
                 "share": float(shares[leaf]),
-                "net_gain": part.sampling.mean(chances[:, leaf] @ part.gains),
+                "net_gain": part.lead(np.broadcast_to(chances[:, leaf, None], part.gains.shape)),
             }
         )
     return rules

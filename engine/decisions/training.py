@@ -1,6 +1,7 @@
 """From a fitted model and its dataset to a policy: which rows choose it, and which value it."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -35,7 +36,8 @@ def train(
 ) -> tuple[Policy, Json]:
     """`frame` is the model's dataset. The holdout values the policy when it is large enough."""
     random, width = run.random("policy rows"), len(model.schema.names)
-    costs, sampling = options.arm_costs(model.arms), evidence.sampling
+    costs, scores = options.arm_costs(model.arms), evidence.scores(model)
+    sampling = replace(evidence.sampling, events=scores.events)
 
     def features(rows: Ints) -> Floats:
         chosen = frame[model.schema.names or frame.columns[:1]][evidence.rows[rows]]
@@ -61,7 +63,6 @@ def train(
         return Trial(sample.features[scores.rows], effects[:, scores.rows], earned), scores.warnings
 
     run.stage("reading the evidence", 0, 0.2)
-    scores = evidence.scores(model)
     rows, notices = supported_rows(scores.lacking, sampling.weight)
     check_judgeable(len(rows), sampling.rows)
     rows = some_rows(rows, _CELLS // max(width, 4 * len(model.arms)), random)

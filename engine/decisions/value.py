@@ -1,6 +1,6 @@
 """What a way of assigning arms is worth, and how it compares with the plain alternatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Payoffs:
     baseline: Floats
     gains: Floats
     sampling: Sampling
+    worth: float = 1.0
 
     @classmethod
     def of(
@@ -32,30 +33,51 @@ class Payoffs:
         sampling: Sampling,
     ) -> "Payoffs":
         gains = net_gains(effect_scores.T, costs, value_per_outcome)
-        return cls(arms, costs, control_scores * value_per_outcome - costs[0], gains, sampling)
+        if events := sampling.events:
+            pull = np.c_[np.zeros(sampling.rows), events.pull * value_per_outcome]
+            sampling = replace(sampling, events=events._replace(pull=pull))
+        return cls(
+            arms,
+            costs,
+            control_scores * value_per_outcome - costs[0],
+            gains,
+            sampling,
+            value_per_outcome,
+        )
 
     def take(self, rows: Array) -> "Payoffs":
-        part = self.sampling.take(rows)
-        return Payoffs(self.arms, self.costs, self.baseline[rows], self.gains[:, rows], part)
+        own = {"baseline": self.baseline[rows], "gains": self.gains[:, rows]}
+        return replace(self, **own, sampling=self.sampling.take(rows))  # type: ignore[arg-type]
 
     def earned(self, probabilities: Floats) -> Floats:
         """Each row's score of its gain over control, from the arms' chances (arms, rows)."""
         return np.einsum("ar,ar->r", probabilities, self.gains)
 
+    def lead(self, change: Floats) -> Json:
+        """The gain per row from a change in the arms' chances."""
+        return self.sampling.mean(self.earned(change), change.T)
+
     def judge(self, probabilities: Floats) -> Json:
         """The value per row, and paired differences from each alternative that needs no model."""
         earned, share = self.earned(probabilities), self.sampling.share
         shares = (probabilities @ share).round(12)
-        versus = [comparison("nobody", "nobody", self.sampling.mean(earned))]
-        for arm, gain in zip(self.arms[1:], self.gains[1:], strict=True):
-            versus.append(comparison("arm", arm, self.sampling.mean(earned - gain)))
+        versus = [comparison("nobody", "nobody", self.lead(probabilities))]
+        for arm, only in zip(self.arms[1:], np.eye(len(self.arms))[1:, :, None], strict=True):
+            versus.append(comparison("arm", arm, self.lead(probabilities - only)))
         versus.append(comparison("random", "random", self.over_random(probabilities)))
         return {
-            "value": self.sampling.mean(self.baseline + earned),
+            "value": self.sampling.mean(self.baseline + earned, self._own(probabilities)),
             "shares": dict(zip(self.arms, shares.tolist(), strict=True)),
             "cost_per_row": float(shares @ self.costs),
             "versus": versus,
         }
+
+    def _own(self, probabilities: Floats) -> Floats | None:
+        """The loading of the value itself. A control row pulls every effect's score alike."""
+        if not self.sampling.events:
+            return None
+        in_control = self.sampling.events.pull[:, 1] * self.worth < 0
+        return np.where(in_control, probabilities[0] / (len(self.arms) - 1), probabilities).T
 
     def over_random(self, probabilities: Floats) -> Json:
         """Against the same shares given at random: the covariance of chance and gain."""
@@ -63,7 +85,7 @@ class Payoffs:
         tilt = probabilities - (probabilities @ share)[:, None]
         tilt[np.ptp(probabilities, axis=1) == 0] = 0
         centred = self.gains - (self.gains @ share)[:, None]
-        return self.sampling.mean(np.einsum("ar,ar->r", tilt, centred))
+        return self.sampling.mean(np.einsum("ar,ar->r", tilt, centred), tilt.T)
 
 
 def comparison(kind: str, against: str, difference: Json) -> Json:

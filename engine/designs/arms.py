@@ -82,12 +82,14 @@ class Arms(Design):
     def control_scores(self) -> Floats:
         """μ_0 + 1{T = 0} (Y − μ_0) / e_0, whose mean is the outcome under control."""
         given, expected = self.sample.indicators[:, 0], self.expected[:, 0]
-        return expected + given * (self.sample.outcome - expected) / self.assignment.used[:, 0]
+        return expected + given * (self.sample.outcome - expected) / self.assignment.divisors[:, 0]
+
+    def pull(self) -> Floats:
+        chance, given = self.assignment.divisors, self.sample.indicators
+        return given[:, 1:] / chance[:, 1:] - given[:, :1] / chance[:, :1]
 
     def effect_scores(self, pilot: Floats | None = None) -> Floats:
-        chance, given = self.assignment.used, self.sample.indicators
-        pull = given[:, 1:] / chance[:, 1:] - given[:, :1] / chance[:, :1]
-        return self._scores(np.ones(pull.shape), pull)
+        return self._scores(np.ones(self.sample.treatment.shape), self.pull())
 
     def _scores(self, tilt: Floats, pull: Floats) -> Floats:
         """tilt × the outcome model's effects + pull × its residual."""
@@ -106,7 +108,7 @@ class Arms(Design):
         arm. The other levels stand in for those, the more so the nearer their share of the arm.
         """
         within, absent = self._within[effect], self._absent[:, effect]
-        heard, weight = ~absent, self.sample.weight * ~super().silent()[:, effect]
+        heard, weight = ~absent, self.sample.weight * ~self.unsupported()[:, effect]
         terms = np.ones((self.sample.rows, 1))
         if absent.any() and not self.assignment.known:
             share = self.sample.treatment[:, effect] - within
@@ -132,12 +134,13 @@ class Arms(Design):
         Its score is h̃ (μ_t − μ_0) + h × (the inverse-weighted residuals), where h̃ is h plus its
         derivative times (T − e): the arm's own indicator, for the effect on the treated.
         """
-        raw, used, given = self.assignment.raw, self.assignment.used, self.sample.indicators
+        raw, used, given = self.assignment.raw, self.assignment.divisors, self.sample.indicators
+        odds = raw if self.assignment.calibrated is None else used
         control, treated, ones = given[:, :1], given[:, 1:], np.ones(self.sample.treatment.shape)
         plain = self._tilted(ones, 1 / used[:, 1:], 1 / used[:, :1], (True, True))
         yield "ate", replace(plain, denominator=None, control=self.control_scores())
-        yield "att", self._tilted(treated, ones, raw[:, 1:] / used[:, :1], (True, False))
-        yield "atc", self._tilted(control * ones, raw[:, :1] / used[:, 1:], ones, (False, True))
+        yield "att", self._tilted(treated, ones, odds[:, 1:] / used[:, :1], (True, False))
+        yield "atc", self._tilted(control * ones, odds[:, :1] / used[:, 1:], ones, (False, True))
         share, shares = raw[:, 1:] / (raw[:, 1:] + raw[:, :1]), arm_shares(self.sample)
         tilt = treated * (1 - share) ** 2 + control * share**2
         # Where covariates separate the arms, only misjudged rows at the border carry weight.
@@ -164,7 +167,8 @@ class Arms(Design):
             {"effective_size": float(size), "clipped_rows": int(count)}
             for size, count in zip(sizes.sum(axis=0), counts, strict=True)
         ]
-        return Scores(numerator, lacking, tilt, arm=sample.arm, about=about)
+        events = self.events(factors[0] - factors[1])
+        return Scores(numerator, lacking, tilt, arm=sample.arm, about=about, events=events)
 
     def findings(self) -> tuple[Json, list[Notice]]:
         return self.assignment.findings(self.sample.arms)
@@ -203,7 +207,7 @@ class Arms(Design):
         return 1 / (1 / self.assignment.used).sum(axis=1)
 
     def silent(self) -> Bools:
-        return super().silent() | (self._absent & (not self.assignment.known))
+        return self.unsupported() | (self._absent & (not self.assignment.known))
 
     def widest_effect(self) -> float:
         return float(np.ptp(self.sample.outcome))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from engine.core.arrays import Bools, Floats
 from engine.core.errors import Notice, notice
@@ -13,6 +14,7 @@ from engine.designs.stated import check_stated, check_unforeseen
 from engine.designs.support import POOR_OVERLAP, absent_arms, share_lacking, thin_arms
 from engine.learners.levels import Levels
 from engine.learners.task import Tuned
+from engine.spec.learners import Stack
 
 # Of an arm's share of the rows: 0.01 for two equal arms.
 _CLIP = 0.02
@@ -26,6 +28,12 @@ class Assignment:
     models: list[Tuned] | None = None  # see `pair_models`
     # (rows, arms): where a small level lacks the arm by chance, which is no gap in the support.
     by_chance: Bools | np.bool_ = np.False_
+    calibrated: Floats | None = None
+
+    @property
+    def divisors(self) -> Floats:
+        """What scores divide by."""
+        return self.used if self.calibrated is None else self.calibrated
 
     @property
     def known(self) -> bool:
@@ -106,9 +114,28 @@ def assign(fitter: Fitter) -> Assignment:
     estimated = odds / odds.sum(axis=1, keepdims=True)
     if stated is None:
         used = np.maximum(estimated, floors(sample))
-        return Assignment(sample, estimated, used, models, by_chance)
+        calibrated = None
+        if models and isinstance(fitter.learners.treatment, Stack):
+            calibrated = np.maximum(_calibrated(sample, estimated), floors(sample))
+        return Assignment(sample, estimated, used, models, by_chance, calibrated)
     check_unforeseen(sample, stated, estimated)
     return Assignment(sample, stated, stated, models)
+
+
+def _calibrated(sample: Sample, estimated: Floats) -> Floats:
+    """Each arm's share of the rows, as a rising function of its estimated propensity.
+
+    A shrunken model leaves part of the confounding in, and an overconfident one lets a few rows
+    carry the average. Inverse weights by these shares add up to the rows that they stand for.
+    """
+    found = np.empty(estimated.shape)
+    for arm, order in enumerate(np.argsort(estimated, axis=0, kind="stable").T):
+        # Tied rows must not be told apart by their place in the file.
+        tie = np.r_[0, np.diff(estimated[order, arm]) > 0].cumsum()
+        mass = np.bincount(tie, sample.weight[order])
+        shares = np.bincount(tie, (sample.weight * sample.indicators[:, arm])[order]) / mass
+        found[order, arm] = isotonic_regression(shares, weights=mass).x[tie]
+    return found
 
 
 def _pair_within_levels(fitter: Fitter, arm: int, absent: Bools) -> Floats:

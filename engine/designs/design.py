@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import Notice, notice
-from engine.core.sampling import Json
+from engine.core.sampling import Events, Json
 from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
 from engine.designs.sample.sample import Sample
@@ -49,6 +50,27 @@ class Design(ABC):
     def findings(self) -> tuple[Json, list[Notice]]:
         """Diagnostics of whether the data can answer the question, and their warnings."""
 
+    @abstractmethod
+    def pull(self) -> Floats:
+        """(rows, effects): how far `effect_scores` move with the outcome."""
+
+    def events(self, pull: Floats | None = None) -> Events | None:
+        """For scores with this pull, if the outcome is mostly one value."""
+        if self._surprise is None:
+            return None
+        return Events(self.pull() if pull is None else pull, *self._surprise)
+
+    @cached_property
+    def _surprise(self) -> tuple[Floats, float] | None:
+        """The squared residual is expected to grow with the mean's distance from that value."""
+        outcome, usual = self.sample.outcome, np.median(self.sample.outcome)
+        if np.mean(outcome == usual) < 0.5:
+            return None
+        squares = self.residuals.outcome**2
+        away = np.abs(outcome - self.residuals.outcome - usual)
+        expected = away * squares.mean() / away.mean()
+        return expected - squares, float(squares @ squares / squares.sum())
+
     def control_scores(self) -> Floats | None:
         """Of the outcome under control, if the data can tell what giving each arm would earn."""
         return None
@@ -69,9 +91,13 @@ class Design(ABC):
         own = self.equation()
         return slope_moments(own.outcome, own.treatment, own.weight, own.instrument)
 
-    def silent(self) -> Bools:
-        """(rows, effects): the rows that say nothing of an effect."""
+    def unsupported(self) -> Bools:
+        """(rows, effects): the rows of a kind that cannot show an effect."""
         return self.lacking[:, 1:] | self.lacking[:, :1]
+
+    def silent(self) -> Bools:
+        """Those, and the rows that happen to say nothing of it."""
+        return self.unsupported()
 
     def widest_effect(self) -> float:
         """How large an effect may be where the data say nothing of it."""
@@ -120,7 +146,9 @@ class Design(ABC):
         to learn directly when the effect varies and many covariates move the treatment. And
         absorbing levels is exact only for an effect that is constant within them.
         """
-        baseline = self.sample.outcome - (pilot * self.sample.treatment).sum(axis=1)
+        # Around the mean dose, or the pilot's own noise would be multiplied by it.
+        doses = self.sample.treatment - self.sample.treatment.mean(axis=0)
+        baseline = self.sample.outcome - (pilot * doses).sum(axis=1)
         left = baseline - self.fitter.regress(self.fitter.learners.outcome, baseline)
         outcome = left + (pilot * self.residuals.treatment).sum(axis=1)
         return replace(self, residuals=replace(self.residuals, outcome=outcome))

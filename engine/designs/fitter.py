@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 import numpy as np
@@ -29,6 +29,8 @@ _MOST_TURNS = 5
 # An absorbed confounder with more labels than this is hidden from the learners. They would spend
 # most of their time on it, and find only its interactions.
 _MOST_LABELS_SHOWN = 12
+# This many labels are enough to show how far their effects spread, and too many to interact.
+_MOST_LABELS_LEARNT = 50
 
 
 @dataclass(frozen=True)
@@ -91,22 +93,35 @@ class Fitter:
     def task(self, target: Floats, rows: Floats | float = 1.0) -> Task:
         """Predicting `target` from the covariates, with a factor on the sampling weights."""
         weight = self.sample.weight * rows
-        clustered = self.sample.clusters.size > 0
-        return Task(self.covariates, target, weight, self.folds, is_binary(target), 0, clustered)
+        clusters = self.sample.sampling.units if self.sample.clusters.size else None
+        return Task(self.covariates, target, weight, self.folds, is_binary(target), 0, clusters)
+
+    @cached_property
+    def long_lists(self) -> Ints:
+        """The features with so many labels that `engine.estimators.steps.labels` takes them."""
+        return np.flatnonzero(self.features.labels > _MOST_LABELS_LEARNT)
+
+    @cached_property
+    def _short_features(self) -> Inputs:
+        own, long = self.features, self.long_lists
+        if not len(long):
+            return own
+        values, bins, labels = own.values.copy(), own.bins.copy(), own.labels.copy()
+        values[:, long], bins[:, np.isin(own.source, long)], labels[long] = 0, 1, 0
+        return Inputs(values, bins, labels, own.source)
 
     def effect_tasks(self, target: Floats, weight: Floats) -> list[Task]:
-        """Predicting each column of `target` from the features alone."""
-        tasks = map(self.task, np.ascontiguousarray(target.T))
+        """Predicting each column of `target` from the features, but for long lists of labels."""
+        tasks, inputs = map(self.task, np.ascontiguousarray(target.T)), self._short_features
         return [
-            replace(task, inputs=self.features, weight=np.array(own), binary=False)
+            replace(task, inputs=inputs, weight=np.array(own), binary=False, sparse=True)
             for task, own in zip(tasks, weight.T, strict=True)
         ]
 
     def learn(self, learner: LearnerOptions, task: Task) -> Tuned:
         if self.taught:
             rows, factor = self.taught
-            task = replace(task, inputs=task.inputs.take(rows), folds=task.folds[rows])
-            task = replace(task, target=task.target[rows], weight=task.weight[rows] * factor)
+            task = replace(task.take(rows), weight=task.weight[rows] * factor)
         return learn(learner, task, self.run)
 
     def out_of_fold(self, model: Tuned, inputs: Inputs | None = None) -> Floats:
@@ -132,9 +147,8 @@ class Fitter:
         knots = getattr(learner, "knots", 0 if isinstance(learner, Linear) else _KNOTS)
         places = [each.covariate for each in self.sample.fixed_effects]
         absorbed = [place for place in places if place is not None and task.inputs.labels[place]]
-        basis = additive_terms(
-            task.inputs, knots * (levels.count < _MOST_LEVELS_WITH_KNOTS), task.indicators, absorbed
-        )
+        tamed, knots = knots > 0, knots * (levels.count < _MOST_LEVELS_WITH_KNOTS)
+        basis = additive_terms(task.inputs, knots, task.indicators, absorbed, tamed)
         offset = levels.fit_beside(task, basis, self.run)
         for _ in range(_MOST_TURNS):
             model = self.learn(learner, replace(task, target=task.target - offset))

@@ -17,7 +17,11 @@ from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
 from engine.designs.scores import Scores, Signal
 from engine.designs.slopes import treatment_residuals, unclipped, varying
+from engine.designs.spread import clearly_leads
 from engine.designs.support import WEAK_F
+
+# Of the mean strength. Rows under it have a weight near 0 in any case.
+_WEAKEST = 0.25
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,11 @@ class Instrument(Design):
     def caveats(self) -> list[Notice]:
         return [variance_weighted()] if self.sample.averages_out else []
 
-    def silent(self) -> Bools:
-        return super().silent() | (self.offers[0].silent() if self.offers else False)
+    def unsupported(self) -> Bools:
+        return super().unsupported() | (self.offers[0].unsupported() if self.offers else False)
+
+    def pull(self) -> Floats:
+        return self.residuals.variation / self.strength
 
     def effect_scores(self, pilot: Floats | None = None) -> Floats:
         return self.residuals.scores(pilot, self.strength)
@@ -67,11 +74,13 @@ class Instrument(Design):
         own, lacking = self.residuals, self.lacking
         if self.offers:
             numerator, denominator = (each.effect_scores() for each in self.offers)
+            moved = self.offers[0].pull()
             first_stage, lacking = np.ones(self.sample.rows), lacking | self.offers[0].lacking
         else:
             moved, first_stage = own.variation, own.variation[:, 0] ** 2
             numerator, denominator = moved * own.outcome[:, None], moved * own.treatment
-        return Scores(numerator, lacking, denominator, first_stage, about=unclipped(self.sample))
+        about, events = unclipped(self.sample), self.events(moved)
+        return Scores(numerator, lacking, denominator, first_stage, about=about, events=events)
 
     def findings(self) -> tuple[Json, list[Notice]]:
         found, notices = self.offers[0].findings() if self.offers else ({}, [])
@@ -90,11 +99,15 @@ class Instrument(Design):
 
 
 def _strength(fitter: Fitter, residuals: Residuals) -> Floats:
+    """Scores divide by it, so it is constant unless it clearly varies."""
     product = (residuals.variation * residuals.treatment)[:, 0]
     task = fitter.task(product / np.average(product, weights=residuals.weight))
-    relative = fitter.out_of_fold(fitter.learn(fitter.learners.treatment, task)).clip(0.1)
+    relative = fitter.out_of_fold(fitter.learn(fitter.learners.treatment, task))[:, 0]
+    relative = (
+        relative.clip(_WEAKEST) if clearly_leads(fitter, task, relative) else np.ones(len(product))
+    )
     # Rescaled so that scores react to the effect one for one.
-    return relative * np.average(product / relative[:, 0], weights=residuals.weight)
+    return relative[:, None] * np.average(product / relative, weights=residuals.weight)
 
 
 def _instrument(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms] | None]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from engine.core.arrays import Bools, Floats, Ints
-from engine.core.sampling import Json
+from engine.core.sampling import Events, Json
 
 
 class Signal(NamedTuple):
@@ -29,3 +29,4 @@ class Scores:
     control: Floats | None = None
     # Per effect, what its average reports besides its numbers.
     about: Sequence[Json] = ()
+    events: Events | None = None

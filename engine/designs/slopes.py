@@ -92,18 +92,27 @@ class Slopes(Design):
             not np.ptp(self.strength, axis=0).any() if np.isfinite(self.strength).all() else False
         )
 
+    def pull(self) -> Floats:
+        return self.residuals.variation / self.strength
+
     def effect_scores(self, pilot: Floats | None = None) -> Floats:
         return self.residuals.scores(pilot, self.strength)
 
     def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
         """The mean slope, and the one weighted by the treatment's unexplained variance."""
         own, about = self.residuals, unclipped(self.sample)
-        yield "ate", Scores(self.effect_scores(pilot), self.lacking, about=about)
+        yield (
+            "ate",
+            Scores(self.effect_scores(pilot), self.lacking, about=about, events=self.events()),
+        )
         # The other treatments' effects are taken out, or they would count as noise.
         centre, squares = own.constant if pilot is None else pilot, own.variation**2
         products = centre * squares + own.variation * own.noise(centre)[:, None]
         nowhere = np.broadcast_to(self.lacking.all(axis=0), self.lacking.shape)
-        yield "overlap", Scores(products, nowhere, squares, about=about)
+        yield (
+            "overlap",
+            Scores(products, nowhere, squares, about=about, events=self.events(own.variation)),
+        )
 
     def findings(self) -> tuple[Json, list[Notice]]:
         sample, entries, notices = self.sample, [], []

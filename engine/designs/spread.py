@@ -12,6 +12,7 @@ from engine.core.arrays import Bools, Floats
 from engine.designs.fitter import Fitter
 from engine.designs.sample.fixed_effects import FixedEffect, finest
 from engine.designs.support import THIN_DOSE
+from engine.learners.task import Task
 
 # Of the mean variance. All that lies well below the thin ones is alike.
 _FLOOR = THIN_DOSE / 10
@@ -41,18 +42,22 @@ def relative_variance(fitter: Fitter, squares: Floats, treatment: Floats) -> Flo
     return found * ~still
 
 
+def clearly_leads(fitter: Fitter, task: Task, predicted: Floats) -> bool:
+    """Whether out-of-fold predictions go with the target."""
+    sampling = replace(fitter.sample.sampling, weight=task.weight).cross_fitted()
+    lead = task.within_folds(predicted)
+    gain, error, *_ = sampling.ratio(lead * (task.target - task.mean))
+    return gain > _CLEARLY * error and lead.std() > 1e-9
+
+
 def _by_covariates(fitter: Fitter, squares: Floats, moving: Bools) -> Floats:
     if not fitter.sample.covariates.size:
         return np.ones(len(squares))
     task = fitter.task(np.log(squares + _FLOOR), moving.astype(float))
     logs = fitter.out_of_fold(fitter.learn(fitter.learners.treatment, task))[:, 0]
-    sampling = replace(fitter.sample.sampling, weight=task.weight).cross_fitted()
-    # Folds differ in their mean by chance, and that must not pass for a finding.
-    mass = np.bincount(task.folds, task.weight).clip(1e-300)
-    lead = logs - (np.bincount(task.folds, task.weight * logs) / mass)[task.folds]
-    gain, error, *_ = sampling.ratio(lead * (task.target - task.mean))
-    if not gain > _CLEARLY * error or lead.std() < 1e-9:
+    if not clearly_leads(fitter, task, logs):
         return np.ones(len(squares))
+    lead = task.within_folds(logs)
     # A mean log is not the log of the mean, and a learner shrinks. Bands of it mend both.
     count = int(np.clip(moving.sum() // _BAND_ROWS, 2, _MOST_BANDS))
     band = np.searchsorted(np.quantile(lead[moving], np.arange(1, count) / count), lead)

@@ -48,6 +48,7 @@ def fit(design: Design, options: CausalForest, replicates: int | None, run: Run)
         details,
         design.caveats(),
         design=design,
+        gives_way=None if options.min_leaf else "if it loses",
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from engine.core.arrays import Bools, Ints
+from engine.core.arrays import Bools, Floats, Ints
 from engine.core.run import Run
 from engine.designs.design import Design
 from engine.estimators.steps.estimate import Estimate, within_levels
@@ -18,6 +18,7 @@ from engine.forest.bags import growth
 from engine.forest.exact import grow_exactly, least_gain
 from engine.forest.rules import Turn, describe_rule
 from engine.forest.weights import tree_filling
+from engine.learners.random_effects import shifts
 from engine.model.effects import Replicated
 from engine.model.inputs import BINS
 from engine.model.join import lookup
@@ -38,9 +39,10 @@ def fit(design: Design, options: CausalTree, replicates: int | None, run: Run) -
     design = within_levels(design, run)
     sample, moments, side = design.sample, design.moments(), design.sides()
     min_leaf = options.min_leaf or max(10, int(side.sum(axis=0).min()) // 100)
+    redundancy = _redundancy(design)
 
     def grow(rows: Bools) -> _Tree:
-        return _grow(design, moments, side, rows, min_leaf, options)
+        return _grow(design, moments, side, rows, min_leaf, redundancy, options)
 
     def held_out(fold: int) -> None:
         other, own = grow(design.fitter.folds != fold), design.fitter.folds == fold
@@ -78,12 +80,26 @@ def fit(design: Design, options: CausalTree, replicates: int | None, run: Run) -
     )
 
 
+def _redundancy(design: Design) -> Floats:
+    """A cluster's rows share part of their noise, which counts as far as they share a column."""
+    bins, cluster = design.fitter.features.bins, design.sample.sampling.units
+    if not design.sample.clusters.size:
+        return np.ones(bins.shape[1])
+    scores = design.effect_scores()
+    between = (shifts(cluster, cluster.max() + 1, own, design.sample.weight) for own in scores.T)
+    shared = min(max(s.between / v for s, v in zip(between, scores.var(axis=0), strict=True)), 1)
+    centred = (column - column.mean() for column in bins.T)
+    together = [np.sum(np.bincount(cluster, own) ** 2) / (own @ own or 1) for own in centred]
+    return np.maximum(1 + shared * (np.array(together) - 1), 1)
+
+
 def _grow(
     design: Design,
     moments: Moments,
     side: Bools,
     rows: Bools,
     min_leaf: int,
+    redundancy: Floats,
     options: CausalTree,
 ) -> _Tree:
     inputs, effects = design.fitter.features, design.sample.effects
@@ -94,6 +110,7 @@ def _grow(
         np.ascontiguousarray(side),
         effects,
         least_gain(inputs, effects, options.significance),
+        redundancy,
         inputs.bins,
         np.flatnonzero(rows & ~honest).astype(np.uint32),
         growth(inputs, min_leaf, options.max_depth),

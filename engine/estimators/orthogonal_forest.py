@@ -87,6 +87,7 @@ def fit(design: Design, options: OrthogonalForest, replicates: int | None, run: 
         effects=effects,
         max_rows=max_rows,
         judged=judged,
+        gives_way=None if options.min_leaf or options.quantiles or max_rows else "if it loses",
         design=design,
     )
 

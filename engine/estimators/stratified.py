@@ -85,7 +85,8 @@ def _within_cells(design: Arms) -> tuple[Arms, Bools]:
     present, shares = total > 0, known * total / totals(sample.weight[:, None])
     # A share is no model's guess, so only the zeros, which no row divides by, are replaced.
     used = np.where(present, shares, assignment.used)
-    within = replace(assignment, used=used, raw=used if assignment.known else shares.clip(1e-12))
+    raw = used if assignment.known else shares.clip(1e-12)
+    within = replace(assignment, used=used, raw=raw, calibrated=None)
     # Where a cell lacks an arm, the outcome model stands in. Few such rows are tolerated.
     sums = totals(weight * sample.outcome[:, None])
     means = np.divide(sums, total, out=design.expected.copy(), where=present)

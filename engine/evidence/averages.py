@@ -11,7 +11,16 @@ from scipy.special import fdtrc
 
 from engine.core.arrays import Array, Bools, Floats, Ints
 from engine.core.errors import LimitError
-from engine.core.sampling import UNKNOWN, Interval, Json, Sampling, number
+from engine.core.sampling import (
+    UNKNOWN,
+    Interval,
+    Json,
+    Sampling,
+    freedom,
+    jackknifed,
+    number,
+    sums_by,
+)
 from engine.designs.scores import Scores
 from engine.designs.support import TOLERATED, WEAK_F
 
@@ -80,7 +89,7 @@ class Groups:
 
     def sums(self, values: Array | float) -> Floats:
         """Of the values times the rows' shares of the weight."""
-        return np.bincount(self.of_row, self.sampling.share * values, self.count).astype(float)
+        return sums_by(self.of_row, self.sampling.share * values, self.count)
 
     def averages(self, scores: Scores, effect: int, base: int = 0) -> Averages:
         """Of one effect, counted from 1, less another. Effect 0 is none: control."""
@@ -92,15 +101,20 @@ class Groups:
         reliable &= self.moved(scores) & (self.sums(lacking) <= TOLERATED * self.sums(population))
         for arm in () if scores.arm is None else (effect, base):
             reliable &= np.bincount(self.of_row, scores.arm == arm) >= _LEAST_ROWS
-        estimates, spread = self._ratios(np.subtract(own, other), scale, reliable)
-        return Averages(estimates, spread, self.units - 1.0, reliable, self.sampling.level)
+        estimates, spread, dof = self._ratios(np.subtract(own, other), scale, reliable)
+        if events := scores.events:
+            own, other = (events.pull[:, k - 1] if k else 0.0 for k in (effect, base))
+            totals = np.where(reliable, self.sums(scale), 1.0)
+            unseen = events.unseen(self.sampling.share * (own - other), self.of_row)
+            spread = spread + self.sampling.inflation * np.diag(unseen / totals**2)
+        return Averages(estimates, spread, dof, reliable, self.sampling.level)
 
     def moved(self, scores: Scores) -> Bools:
         """Whether an instrument clearly moves each group's treatment. True without one."""
         if scores.first_stage is None or scores.denominator is None:
             return np.ones(self.count, bool)
         varies = self.sums(scores.first_stage) > 0
-        slopes, spread = self._ratios(scores.denominator[:, 0], scores.first_stage, varies)
+        slopes, spread, _ = self._ratios(scores.denominator[:, 0], scores.first_stage, varies)
         return slopes**2 > WEAK_F * np.diag(spread)
 
     def _distinct(self, codes: Ints) -> Ints:
@@ -108,16 +122,23 @@ class Groups:
 
     def _ratios(
         self, numerator: Floats | float, denominator: Floats | float, wanted: Bools
-    ) -> tuple[Floats, Floats]:
-        """And their covariance, with each group's own small-sample correction."""
+    ) -> tuple[Floats, Floats, Floats]:
+        """And their covariance and degrees of freedom, each by its own group's clusters."""
         totals, sampling = np.where(wanted, self.sums(denominator), 1.0), self.sampling
         estimates = self.sums(numerator) / totals
         influence = sampling.share * (numerator - estimates[self.of_row] * denominator)
-        factor = np.sqrt(self.units / np.maximum(self.units - 1, 1)) / totals
+        within = sampling.share / self.sums(1.0)[self.of_row]
         if not sampling.clusters.size:
-            squares = np.bincount(self.of_row, influence**2) * factor**2
-            return estimates, sampling.inflation * np.diag(squares)
+            squares = sums_by(
+                self.of_row, (influence * jackknifed(within, self.rows[self.of_row])) ** 2
+            )
+            dof = (1 / sums_by(self.of_row, within**2) - 1).clip(1).round(6)
+            return estimates, sampling.inflation * np.diag(squares / totals**2), dof
         cell, cells = sampling.cells
-        sums = np.bincount(cell * self.count + self.of_row, influence, cells.rows * self.count)
-        spread = cells.covariance_of_sums(sums.reshape(-1, self.count) * factor)
-        return estimates, spread * cells.cluster_dof / (cells.cluster_dof + 1)
+        sums, shares = (
+            sums_by(cell * self.count + self.of_row, each, cells.rows * self.count)
+            for each in (influence, within)
+        )
+        sums, shares = sums.reshape(-1, self.count) / totals, shares.reshape(-1, self.count)
+        dof = np.min([freedom(sums_by(column, shares)) for column in cells.clusters.T], axis=0)
+        return estimates, cells.covariance_of_sums(sums, shares=shares), dof

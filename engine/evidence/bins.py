@@ -54,5 +54,5 @@ def averages_by_bin(bins: Ints, scores: Floats, sampling: Sampling, **means: Flo
         rows = np.flatnonzero(bins == position)
         part = sampling.take(rows)
         named = {name: number(part.share @ values[rows]) for name, values in means.items()}
-        found.append({"rows": len(rows), **named, **part.mean(scores[rows])})
+        found.append({"rows": len(rows), **named, **part.mean(scores[rows], 1.0)})
     return found

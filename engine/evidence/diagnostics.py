@@ -12,7 +12,7 @@ from engine.core.resample import some_rows
 from engine.core.run import Run
 from engine.core.sampling import Json, Sampling
 from engine.designs.design import Design
-from engine.evidence.calibration import after_selection, calibration, heterogeneity
+from engine.evidence.calibration import calibration, heterogeneity
 from engine.evidence.checks import check_design
 from engine.evidence.importance import distribution, importance, profile
 from engine.evidence.judgeable import LEAST_ROWS, supported_rows
@@ -45,7 +45,7 @@ def _check_effects(
     """Scores measure mean effects, so quantile effects get only the checks that need no scores."""
     sample, run = design.sample, design.fitter.run
     effects, row_cost = model.effects, model.row_cost
-    everyone, quantiles = sample.sampling, "quantile" in effects[0]
+    everyone, quantiles = replace(sample.sampling, events=design.events()), "quantile" in effects[0]
     rows, narrowed = supported_rows(design.lacking, sample.weight)
     scored = len(rows) >= LEAST_ROWS and not quantiles
     if narrowed and scored:
@@ -91,7 +91,8 @@ def _describe(
 
     def along(effect: int, place: int) -> Json:
         feature, observed = schema.features[place], None if scores is None else scores[:, effect]
-        bins = profile(feature, features[:, place].copy(), columns[effect], observed, sampling)
+        own = sampling if scores is None else sampling.about(effect)
+        bins = profile(feature, features[:, place].copy(), columns[effect], observed, own)
         return effects[effect] | {"feature": feature.name, "bins": bins}
 
     spreads = zip(effects, columns, strict=True)
@@ -125,17 +126,16 @@ def _against_scores(
     if len(names) <= min(_MOST_TERMS, sampling.rows // 5):
         projection = Projection.onto(columns, sampling)
     found: Json = {key: [] for key in ("calibration", "heterogeneity", "ranking", "projection")}
-    for effect, own, observed in zip(
-        model.effects, predicted.T.copy(), scores.T.copy(), strict=True
-    ):
-        calibrated, flat = calibration(own, observed, sampling, cross_fitted=True), None
-        calibrated["slope"] = after_selection(calibrated["slope"], features.shape[1], sampling)
+    for index, effect in enumerate(model.effects):
+        own, observed = predicted[:, index].copy(), scores[:, index].copy()
+        about = sampling.about(index)
+        calibrated, flat = calibration(own, observed, about, cross_fitted=True), None
         if projection:
             intercept, *slopes = projection.coefficients(observed)
             listed = [name | slope for name, slope in zip(names, slopes, strict=True)]
             found["projection"].append(effect | {"intercept": intercept, "terms": listed})
             flat = projection.flat_p_value(observed)
-        ranking = Ranking(own, observed, sampling.cross_fitted())
+        ranking = Ranking(own, observed, about.cross_fitted())
         found["calibration"].append(effect | calibrated)
         found["heterogeneity"].append(effect | heterogeneity(calibrated["slope"]["p_value"], flat))
         found["ranking"].append(effect | ranking.areas() | {"curves": ranking.curves()})

@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from engine.core.arrays import Array, Floats, Ints
-from engine.core.sampling import Sampling
+from engine.core.sampling import Events, Sampling
 from engine.designs.sample.prepare import Prepared
 from engine.designs.scores import Scores
 from engine.designs.support import thin_arms
@@ -48,6 +48,9 @@ def save(
     }
     if sample.fixed_effects:
         arrays["inflation"] = np.array([sample.sampling.inflation])
+    if events := scores.events:
+        arrays |= {"pull": events.pull.astype(np.float32), "event_size": np.array([events.size])}
+        arrays["shortfall"] = events.shortfall
     if np.ptp(sample.weight):
         arrays["weight"] = sample.weight
     if scores.denominator is not None and scores.first_stage is not None:
@@ -103,7 +106,10 @@ class Evidence:
             unreliable = [arm is None and not entry["reliable"] for entry in given]
             lacking = np.tile([False, *unreliable], (len(scores), 1))
         denominator = None if compliance is None else compliance[:, None]
-        return Scores(scores, lacking, denominator, first_stage, arm, control)
+        events = None
+        if (pull := self._optional("pull")) is not None:
+            events = Events(pull, self.array("shortfall"), self.array("event_size")[0])
+        return Scores(scores, lacking, denominator, first_stage, arm, control, events=events)
 
     @cached_property
     def covariates(self) -> FeatureSchema:

@@ -88,7 +88,7 @@ class Projection:
         if not self.kept or self.sampling.dof < 1:
             return None
         influence = self.basis * (scores - self.sampling.share @ scores)[:, None]
-        sizes, axes = np.linalg.eigh(self.sampling.covariance(influence))
+        sizes, axes = np.linalg.eigh(self.sampling.covariance(influence, pooled=False))
         usable = sizes > 1e-9 * sizes[-1]
         if not usable.any():
             return None

@@ -13,6 +13,8 @@ from engine.core.arrays import Floats
 from engine.core.sampling import Json, Sampling
 
 SHARES = np.arange(1, 21) / 20
+# As `Sampling.interval` takes it: the estimate, each row's influence, and its score's loading.
+Area = tuple[float, Floats, Floats]
 
 
 class Ranking:
@@ -30,15 +32,14 @@ class Ranking:
         self.edges = np.concatenate([[0.0], np.cumsum(self.mass)[:-1], [1.0]])
         self.gains = np.concatenate([[0.0], np.cumsum(totals)[:-1], [0.0]])
 
-    def autoc(self) -> tuple[float, Floats]:
-        """The estimate and each row's influence on it."""
+    def autoc(self) -> Area:
         inner = self.edges[1:-1]
         return self._area(-xlogy(self.edges, self.edges), -np.log(inner) - 1)
 
-    def qini(self) -> tuple[float, Floats]:
+    def qini(self) -> Area:
         return self._area(self.edges * (1 - self.edges) / 2, 0.5 - self.edges[1:-1])
 
-    def _area(self, integral: Floats, slope: Floats) -> tuple[float, Floats]:
+    def _area(self, integral: Floats, slope: Floats) -> Area:
         """Σ over blocks of mean score × the rise of G, given G and G′ at the edges.
 
         A row moves the sum through its own block's mean, and by pushing every later edge along.
@@ -46,8 +47,9 @@ class Ranking:
         rise = np.diff(integral)
         steps = -slope * np.diff(self.block_score)
         pushed = np.append(np.cumsum(steps[::-1])[::-1], 0.0)
-        own = (rise / self.mass)[self.block] * (self.scores - self.block_score[self.block])
-        return float(rise @ self.block_score), own + pushed[self.block]
+        loading = (rise / self.mass)[self.block]
+        own = loading * (self.scores - self.block_score[self.block])
+        return float(rise @ self.block_score), own + pushed[self.block], loading
 
     def curves(self) -> Json:
         """At each share treated: TOC, and the gain per row over treating that share at random."""
@@ -60,11 +62,12 @@ class Ranking:
         for share, gain, margin, blocks in zip(
             SHARES, gains, (below - above) / 0.1, taken, strict=True
         ):
-            influence = blocks - block
-            influence.clip(0, 1, out=influence)
-            influence -= share
-            influence *= self.scores - margin
-            points.append(self.sampling.interval(gain, influence).json())
+            loading = blocks - block
+            loading.clip(0, 1, out=loading)
+            loading -= share
+            points.append(
+                self.sampling.interval(gain, loading * (self.scores - margin), loading).json()
+            )
         keys = ("estimate", "std_error", "lower", "upper")
         qini = {key: [point[key] for point in points] for key in keys}
         toc = {

@@ -33,7 +33,7 @@ def doubt(design: Design, repeats: int) -> Predictor | None:
 
     None if that is 0 everywhere. Each effect has `repeats` outputs, such as one per quantile.
     """
-    silent = design.silent()
+    silent = design.unsupported()
     if not silent.any() and design.sample.instrument is None:
         return None
     scores, targets = next(design.estimands())[1], silent.astype(float)
@@ -73,6 +73,7 @@ def _partition(design: Design, targets: Floats, min_leaf: int) -> tuple[Trees, I
         np.ones((len(rows), 1), bool),
         count,
         least_gain(inputs, count, 0.01),
+        np.ones(inputs.bins.shape[1]),
         inputs.bins[rows],
         np.arange(len(rows), dtype=np.uint32),
         growth(inputs, max(min_leaf, len(rows) // _MOST_LEAVES // 2), _DEPTH),

@@ -104,7 +104,7 @@ def _best_cut(
 
 @kernel
 def _choose_exactly(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
-    values, layout, side, effects, to_beat = rule
+    values, layout, side, effects, to_beat, redundancy = rule
     width = values.shape[1]
     mean, influence = np.zeros(width), np.empty((effects, width))
     for row in rows:
@@ -125,6 +125,7 @@ def _choose_exactly(rule: Any, search: Search, bins: Bins, rows: Array) -> int:
             if is_label:
                 _by_influence(cells, order, influence[effect])
             gain, cut, larger = _best_cut(cells, order, width, layout, noise, search.min_leaf)
+            gain /= redundancy[column]
             # Sorting L labels of pure noise gains about 2L/π, which a number never could.
             gain -= 2 / np.pi * max(len(order) - 4, 0) * is_label
             if gain <= to_beat:
@@ -148,9 +149,14 @@ def grow_exactly(
     side: Bools,
     effects: int,
     to_beat: float,
+    redundancy: Floats,
     bins: Bins,
     rows: Array,
     growth: Growth,
 ) -> tuple[Ints, Bins]:
-    """Each child keeps `growth.min_leaf` rows of every column of `side`."""
-    return _grow_exactly((values, layout, side, effects, to_beat), bins, rows, growth, 0)
+    """Each child keeps `growth.min_leaf` rows of every column of `side`.
+
+    `redundancy` is, per column of bins, how many rows are worth an independent one.
+    """
+    rule = values, layout, side, effects, to_beat, redundancy
+    return _grow_exactly(rule, bins, rows, growth, 0)

@@ -1,11 +1,12 @@
 """Choosing the terms that linear learners work on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from engine.core.arrays import Floats
+from engine.learners.taming import LEAST_ROWS, View, tame
 from engine.model.inputs import Inputs
 from engine.model.terms import ABOVE, BELOW, EQUALS, LINE, MISSING, Factor, Term, Terms
 
@@ -19,15 +20,18 @@ _PROFILE_ROWS = 50_000
 class Profile:
     """Each column's spread, and the terms that describe it as a line or as labels."""
 
-    scaling: Floats  # see `Terms`; unbounded
-    extremes: Floats  # (2, columns)
+    scaling: Floats  # see `Terms`; values are kept within the training range
+    views: Floats | None
     terms: list[list[Term]]
     # Per column, percentiles 0 to 100 in standard deviations; None unless it has 3 or more values.
     percentiles: list[Floats | None]
 
-    def bounded(self) -> Floats:
-        """Scaling that holds values within the training range, so that no curve runs away."""
-        return np.vstack([self.scaling[:2], self.extremes])
+    def basis(self, terms: Sequence[Term], bounded: bool = True) -> Terms:
+        """Beyond the training range a line may carry on, but a curve would run away."""
+        scaling = self.scaling.copy()
+        if not bounded and self.views is None:
+            scaling[2:] = [[-np.inf], [np.inf]]
+        return Terms.of(terms, scaling, self.views)
 
     def knots(self, column: int, count: int) -> Floats:
         """Up to `count` distinct inner quantiles."""
@@ -38,56 +42,65 @@ class Profile:
         return places[(places > known[0]) & (places < known[-1])]
 
 
-def profile(inputs: Inputs) -> Profile:
-    if "profile" not in inputs.shared:
-        inputs.shared["profile"] = _profile(inputs)
-    return inputs.shared["profile"]
+def profile(inputs: Inputs, tamed: bool = False) -> Profile:
+    """Of the columns as they are, or as `engine.learners.taming` has them."""
+    if (key := f"profile {tamed}") not in inputs.shared:
+        inputs.shared[key] = _profile(inputs, tamed)
+    return inputs.shared[key]
 
 
-def _profile(inputs: Inputs) -> Profile:
+def _profile(inputs: Inputs, tamed: bool) -> Profile:
     width = len(inputs.labels)
-    scaling = np.tile([[0.0], [1.0], [-np.inf], [np.inf]], width)
-    extremes = scaling[2:].copy()
+    views = [(index, View(0.0, 1.0, -np.inf, np.inf)) for index in range(width)]
     terms: list[list[Term]] = [[] for _ in range(width)]
     percentiles: list[Floats | None] = [None] * width
     # Codes run from the most frequent label down, so a cap drops the rarest.
     most_labels = max(8, _LABEL_BUDGET // max(1, int(np.count_nonzero(inputs.labels))))
+    least = LEAST_ROWS if tamed else 1
     for index, labels in enumerate(inputs.labels):
         column = inputs.values[:, index].copy()
         present = column[~np.isnan(column)]
         if not len(present):
             continue
-        extremes[:, index] = low, high = present.min(), present.max()
+        low, high = present.min(), present.max()
         if labels and high > low:
             codes = range(min(labels, most_labels))
             terms[index] = [(Factor(index, EQUALS, code),) for code in codes]
         elif high > low:
-            scaling[:2, index] = mean, spread = present.mean(), present.std()
-            terms[index] = [(Factor(index, LINE),)]
             ordered = np.sort(present[:: len(present) // _PROFILE_ROWS + 1])
-            if ((ordered > low) & (ordered < high)).any():
-                places = (np.arange(101) * (len(ordered) - 1) + 50) // 100
-                percentiles[index] = (ordered[places] - mean) / spread
-        if len(present) < len(column):
+            own = tame(ordered) if tamed else [View(present.mean(), present.std(), low, high)]
+            if own:
+                places = index, *range(len(views), len(views) + len(own) - 1)
+                terms[index] = [(Factor(place, LINE),) for place in places]
+                views[index], first = (index, own[0]), own[0]
+                views += [(index, view) for view in own[1:]]
+                if ((ordered > first.low) & (ordered < first.high)).any():
+                    at = (np.arange(101) * (len(ordered) - 1) + 50) // 100
+                    percentiles[index] = first(ordered[at])
+        if len(column) - len(present) >= least:
             terms[index].append((Factor(index, MISSING),))
-    return Profile(scaling, extremes, terms, percentiles)
+    table = np.array([[*view[:4], source, *view[4:]] for source, view in views]).reshape(-1, 7).T
+    return Profile(table[:4].copy(), table[4:].copy() if tamed else None, terms, percentiles)
 
 
-def linear_terms(inputs: Inputs, columns: list[int] | None = None, bounded: bool = False) -> Terms:
-    known = profile(inputs)
+def tamed_lines(inputs: Inputs, columns: list[int] | None = None) -> Terms:
+    known = profile(inputs, tamed=True)
     chosen = range(len(known.terms)) if columns is None else columns
-    terms = [term for column in chosen for term in known.terms[column]]
-    return Terms.of(terms, known.bounded() if bounded else known.scaling)
+    return known.basis([term for column in chosen for term in known.terms[column]])
 
 
 def additive_terms(
-    inputs: Inputs, knots: int, indicators: int = 0, absorbed: Collection[int] = ()
+    inputs: Inputs,
+    knots: int,
+    indicators: int = 0,
+    absorbed: Collection[int] = (),
+    tamed: bool = False,
 ) -> Terms:
     """Lines with up to `knots` bends each, and the lines again for each trailing indicator.
 
     The `absorbed` columns need no terms of their own.
     """
-    known = profile(inputs)
+    known = profile(inputs, tamed)
     plain = len(known.terms) - indicators
     lines = [term for column in known.terms[:plain] for term in column]
     arms = [term for column in known.terms[plain:] for term in column]
@@ -100,4 +113,4 @@ def additive_terms(
         # Bends open outwards, which keeps them far from collinear with the line.
         places = known.knots(column, knots)
         terms += [(Factor(column, ABOVE if at >= 0 else BELOW, at),) for at in places]
-    return Terms.of(terms, known.bounded() if knots else known.scaling)
+    return known.basis(terms, bounded=knots > 0)

@@ -20,6 +20,7 @@ _FIXED = {"num_threads": 1, "verbose": -1, "force_col_wise": True, "deterministi
 _MAX_ROUNDS = 1000
 _STEP = 5  # rounds between looks at the held-out loss
 _PATIENCE = 3  # looks without a gain
+_LUCK = 4.0
 
 
 def tune(options: Boosting, task: Task, run: Run, base: Tuned | None = None) -> Tuned:
@@ -100,7 +101,8 @@ def _stop_early(folds: list["_Training"], task: Task, run: Run) -> int:
         needed = min(2e-4 * losses[best], 0.005 * (losses[0] - losses[best]))
         if losses[-1] < losses[best] - needed:
             best = len(losses) - 1
-    return best * _STEP
+    # The best of many looks gains a few rows' worth of loss on noise alone.
+    return best * _STEP * (losses[0] - losses[best] > _LUCK * losses[0] / len(task.used))
 
 
 def binned(inputs: Inputs) -> lightgbm.Dataset:

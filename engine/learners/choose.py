@@ -1,7 +1,6 @@
 """From a learner's options to the tuned learner."""
 
 from collections.abc import Iterable
-from functools import partial
 
 from engine.core.run import Run
 from engine.learners import boosting, kernel_ridge, linear, network, smooth
@@ -25,9 +24,8 @@ def learn(chosen: options.LearnerOptions, task: Task, run: Run) -> Tuned:
         case options.Boosting():
             tuned = boosting.tune(chosen, task, run)
         case _:
-            first = partial(linear.tune, options.Lasso()) if task.binary else smooth.tune
             # Binning cannot be shared between threads, so it starts first.
-            _, base = run.each(lambda: boosting.binned(task.inputs), lambda: first(task, run))
+            _, base = run.each(lambda: boosting.binned(task.inputs), lambda: smooth.tune(task, run))
             tuned = boosting.tune(options.Boosting(), task, run, base)
     return combine(lambda odds: Link(odds, "logistic"), tuned) if task.binary else tuned
 

@@ -26,13 +26,15 @@ class Regression(NamedTuple):
     starts: Ints  # group g holds the terms from starts[g] to starts[g + 1]
     kind: Ints  # per group
     absent: Floats  # per kind: the prior's count of absent groups, against one that is present
-    rows: float  # the number of independent rows that the data are worth
+    rows: float
+    # Per term: its slope's variance, over what it would be with independent rows of equal noise.
+    noisier: Floats
 
 
 @kernel
 def sample(problem: Regression, seed: int, kept: int) -> tuple[Floats, Floats, Floats]:
     """The posterior mean, (DRAWS, terms) draws, and each group's probability of being present."""
-    correlation, slopes, shape, starts, kind, absent, rows = problem
+    correlation, slopes, shape, starts, kind, absent, rows, noisier = problem
     np.random.seed(seed)  # noqa: NPY002 (numba keeps this state per thread)
     # Sizes run in steps of four from the whole variance down to one row's worth of noise.
     levels = int(np.log(max(rows, 4.0)) / np.log(4.0)) + 2
@@ -41,6 +43,7 @@ def sample(problem: Regression, seed: int, kept: int) -> tuple[Floats, Floats, F
     for group in range(len(kind)):
         counts[kind[group], 0] += 1
     value, residual, odds = np.zeros(len(slopes)), slopes.copy(), np.empty(levels)
+    noises = np.empty(len(slopes))
     mean, draws, present = (
         np.zeros(len(slopes)),
         np.zeros((DRAWS, len(slopes))),
@@ -50,11 +53,13 @@ def sample(problem: Regression, seed: int, kept: int) -> tuple[Floats, Floats, F
         unexplained = 1.0
         for term in range(len(value)):
             unexplained -= value[term] * (slopes[term] + residual[term])
-        noise = max(unexplained, 1e-10) / rows
+        for term in range(len(value)):
+            noises[term] = max(unexplained, 1e-10) / rows * noisier[term]
         for group in range(len(kind)):
             first, stop, own = starts[group], starts[group + 1], counts[kind[group]]
             own[level[group]] -= 1
-            _weigh(residual[first:stop], value[first:stop], shape[first:stop], noise, odds)
+            span = slice(first, stop)
+            _weigh(residual[span], value[span], shape[span], noises[span], odds)
             total = 0.0
             for index in range(levels):
                 odds[index] *= own[index] + (1 / (levels - 1) if index else absent[kind[group]])
@@ -66,7 +71,7 @@ def sample(problem: Regression, seed: int, kept: int) -> tuple[Floats, Floats, F
             level[group] = chosen
             own[chosen] += 1
             for term in range(first, stop):
-                seen = residual[term] + value[term]
+                seen, noise = residual[term] + value[term], noises[term]
                 if sweep >= 0:
                     # Averaging conditional means, not draws, takes out most of the sampler's noise.
                     for index in range(1, levels):
@@ -93,14 +98,14 @@ def _size(level: int) -> float:
 
 
 @kernel
-def _weigh(residual: Floats, value: Floats, shape: Floats, noise: float, odds: Floats) -> None:
+def _weigh(residual: Floats, value: Floats, shape: Floats, noise: Floats, odds: Floats) -> None:
     """The likelihood of each size for one group, given the others, up to a common factor."""
     best = odds[0] = 0.0
     for index in range(1, len(odds)):
         fit, spread = 0.0, 1.0
         for term in range(len(shape)):
-            ratio = _size(index) * shape[term] / noise
-            fit += (residual[term] + value[term]) ** 2 / noise * ratio / (1 + ratio)
+            ratio = _size(index) * shape[term] / noise[term]
+            fit += (residual[term] + value[term]) ** 2 / noise[term] * ratio / (1 + ratio)
             spread *= 1 + ratio
             if spread > 1e200:
                 fit, spread = fit - np.log(spread), 1.0

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from engine.core.arrays import Floats, Ints
 from engine.core.run import Run
 from engine.learners.products import cross_products
-from engine.learners.task import Task
+from engine.learners.task import Task, quadratic
 from engine.model.predictors import Affine, Predictor
 
 _BLOCK = 512
@@ -72,10 +71,7 @@ def gram(task: Task, basis: Predictor, rows: Ints, run: Run, around: Floats | No
             terms = basis(task.inputs.take(some))
             target, weight = task.target[some] - centre, task.weight[some]
             if around is not None:
-                odds = (around[0] + terms @ around[1:]).clip(-12, 12)
-                chance = expit(odds)
-                curvature = np.maximum(chance * (1 - chance), 1e-4)
-                target, weight = odds + (target - chance) / curvature, weight * curvature
+                target, weight = quadratic(target, weight, around[0] + terms @ around[1:])
             yield terms, target, weight
 
     pieces = np.array_split(rows, min(len(rows) // _PIECE + 1, _MOST_PIECES))

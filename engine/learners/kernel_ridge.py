@@ -8,7 +8,7 @@ from sklearn.kernel_approximation import RBFSampler
 
 from engine.core.arrays import Bools, Floats
 from engine.core.run import Run
-from engine.learners.basis import linear_terms
+from engine.learners.basis import tamed_lines
 from engine.learners.gram import Gram, affine, gram
 from engine.learners.task import Task, Tuned
 from engine.model.predictors import Affine, Link, Predictor
@@ -25,7 +25,7 @@ def tune(options: KernelRidge, task: Task, run: Run) -> Tuned:
     folds = range(task.fold_count)
 
     def features(fold: int | None, scale: float) -> Predictor:
-        lines = linear_terms(task.inputs, task.focus_of(fold), bounded=True)
+        lines = tamed_lines(task.inputs, task.focus_of(fold))
         if not lines.outputs:
             return lines
         length = options.length_scale or scale * np.sqrt(len(np.unique(lines.column)))

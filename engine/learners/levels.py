@@ -13,12 +13,12 @@ import scipy.sparse
 from scipy.sparse.linalg import cg
 from scipy.special import expit, logit
 
-from engine.core.arrays import Array, Floats, Ints
+from engine.core.arrays import Floats, Ints
 from engine.core.errors import InputError
-from engine.core.kernel import kernel
 from engine.core.run import Run
 from engine.learners.gram import gram
-from engine.learners.task import BLOCK, Task, predict
+from engine.learners.products import add_to_groups
+from engine.learners.task import BLOCK, Task, predict, quadratic
 from engine.model.predictors import Affine
 from engine.model.terms import Terms
 
@@ -50,7 +50,7 @@ class Levels:
         """Per row, the sum of its levels' coefficients."""
         mean = np.average(values, weights=self.weight)
         sums, centred = np.zeros((self.count, 1)), (values - mean)[:, None]
-        _add_to_levels(self._places, centred, self.weight, sums)
+        add_to_groups(self._places, centred, self.weight, sums)
         found = self._solve(sums[:, 0], float(self.weight @ centred[:, 0] ** 2))
         return mean + found[self._places].sum(axis=1)
 
@@ -64,7 +64,7 @@ class Levels:
         for start in range(0, task.inputs.rows, BLOCK):
             rows = slice(start, start + BLOCK)
             values = np.c_[basis(task.inputs.take(rows)), task.target[rows] - whole.centre]
-            _add_to_levels(self._places[rows], values - whole.means, self.weight[rows], sums)
+            add_to_groups(self._places[rows], values - whole.means, self.weight[rows], sums)
         # A constant column has a variance of exactly 0, and so must have no sums.
         sums *= np.diag(whole.covariance) > 0
         sizes = total * whole.spread**2
@@ -79,11 +79,9 @@ class Levels:
         """A logistic regression of a 0/1 target on the levels and on a rising line in `index`."""
         odds = np.full(len(target), logit(np.average(target, weights=self.weight)))
         for _ in range(_NEWTON_STEPS):
-            chance = expit(odds)
-            curvature = np.maximum(chance * (1 - chance), 1e-4)
-            near = Levels(self.codes, weight := self.weight * curvature)
-            working, moved = odds + (target - chance) / curvature, near.within(index)
-            slope = max(weight @ (moved * working), 0) / (weight @ moved**2 + 1e-9)
+            working, weight = quadratic(target, self.weight, odds)
+            moved = (near := Levels(self.codes, weight)).within(index)
+            slope = max(float(weight @ (moved * working)), 0) / (weight @ moved**2 + 1e-9)
             step = (near.fit(working) + slope * moved - odds).clip(-_LONGEST_STEP, _LONGEST_STEP)
             odds += step
             if np.average(step**2, weights=weight) < 1e-6:
@@ -102,11 +100,3 @@ class Levels:
                 "The fixed effects share too few rows to be told apart. Use fewer or coarser ones.",
             )
         return found * self._scale
-
-
-@kernel
-def _add_to_levels(places: Array, values: Floats, weight: Floats, sums: Floats) -> None:
-    for row in range(len(places)):
-        for place in places[row]:
-            for column in range(values.shape[1]):
-                sums[place, column] += weight[row] * values[row, column]

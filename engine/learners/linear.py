@@ -11,7 +11,7 @@ from engine.core.arrays import Bools, Floats, Ints
 from engine.core.run import Run
 from engine.learners.basis import additive_terms
 from engine.learners.gram import Gram, affine, fold_grams, gram, others
-from engine.learners.task import Task, Tuned
+from engine.learners.task import Task, Tuned, predict
 from engine.model.predictors import Predictor
 from engine.spec.learners import Lasso, Linear
 
@@ -24,7 +24,8 @@ _NEWTON_STEPS = 25
 
 def tune(options: Linear | Lasso, task: Task, run: Run) -> Tuned:
     """Predictors of a 0/1 target give log odds."""
-    basis = additive_terms(task.inputs, getattr(options, "knots", 0), task.indicators)
+    knots = getattr(options, "knots", 0)
+    basis = additive_terms(task.inputs, knots, task.indicators, tamed=knots > 0)
     penalty = options.penalty if isinstance(options, Lasso) else 0.0
     folds = range(task.fold_count)
 
@@ -41,8 +42,8 @@ def tune(options: Linear | Lasso, task: Task, run: Run) -> Tuned:
     else:
         if penalty is None:
             # The penalty is chosen on the quadratic around a pilot fit; folds are then fitted anew.
-            pilot = solve(task, task.used, 1 / np.sqrt(len(task.used)))
-            grams = fold_grams(task, basis, run, pilot)
+            start = solve(task, task.used, 1 / np.sqrt(len(task.used)))
+            grams = fold_grams(task, basis, run, start)
             penalty = _cross_validate(grams, [others(grams, fold) for fold in folds], run)
         chosen = penalty
         found = run.map(lambda fold: solve(task, task.training(fold), chosen), folds)
@@ -51,6 +52,13 @@ def tune(options: Linear | Lasso, task: Task, run: Run) -> Tuned:
         return affine(basis, solve(task.retargeted(target), task.among(rows), chosen))
 
     return Tuned([affine(basis, coefficients) for coefficients in found], fit)
+
+
+def pilot(task: Task, run: Run) -> Floats:
+    """Rough log odds of a 0/1 target: a lasso at the level of noise, on all rows."""
+    basis, rows = additive_terms(task.inputs, 0, tamed=True), task.used
+    found = _newton(task, basis, rows, np.sqrt(2 * np.log(basis.outputs + 1) / len(rows)), run)
+    return predict(affine(basis, found), task.inputs)[:, 0]
 
 
 def _path(problem: Gram, penalties: list[float]) -> Floats:
@@ -82,8 +90,8 @@ def _cross_validate(grams: list[Gram], training: list[Gram], run: Run) -> float:
         return 1.0
     unexplained = 0.01
     if whole.rows > 2 * len(whole.sums):
-        pilot = _path(whole, list(largest * np.geomspace(1, 0.003, 4)))[:, -1:]
-        unexplained = whole.squared_error(pilot)[0] / whole.sums[0, 0] / whole.spread[-1] ** 2
+        rough = _path(whole, list(largest * np.geomspace(1, 0.003, 4)))[:, -1:]
+        unexplained = whole.squared_error(rough)[0] / whole.sums[0, 0] / whole.spread[-1] ** 2
     smallest = min(0.3 * np.sqrt(max(unexplained, 1e-6) / whole.rows), largest / 3)
     penalties = [1.0, *np.geomspace(largest, smallest, _PENALTIES + 1)[1:]]
     errors = run.map(

@@ -5,7 +5,7 @@ from sklearn.neural_network import MLPRegressor
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.run import Run
-from engine.learners.basis import linear_terms
+from engine.learners.basis import tamed_lines
 from engine.learners.task import Task, Tuned, predict
 from engine.model.predictors import Affine, Link, Predictor, constant
 from engine.model.terms import Terms
@@ -23,7 +23,7 @@ def tune(options: NeuralNetwork, task: Task, run: Run) -> Tuned:
     folds = range(task.fold_count)
 
     def trial(fold: int, penalty: float) -> tuple[Predictor, float]:
-        lines = linear_terms(task.inputs, task.focus_of(fold), bounded=True)
+        lines = tamed_lines(task.inputs, task.focus_of(fold))
         network = _train(task, lines, task.training(fold), options.units, penalty, seed)
         held = task.held_out(fold)
         return network, task.loss(predict(network, task.inputs, held)[:, 0], held)
@@ -31,7 +31,7 @@ def tune(options: NeuralNetwork, task: Task, run: Run) -> Tuned:
     penalties = [options.penalty] if options.penalty else _PENALTIES
     trials = {each: run.map(lambda k, p=each: trial(k, p), folds) for each in penalties}  # type: ignore[misc]
     chosen = min(trials, key=lambda each: sum(loss for _, loss in trials[each]))
-    whole = linear_terms(task.inputs, task.focus_of(None), bounded=True)
+    whole = tamed_lines(task.inputs, task.focus_of(None))
 
     def fit(rows: Bools | None = None, target: Floats | None = None) -> Predictor:
         return _train(task.retargeted(target), whole, task.among(rows), options.units, chosen, seed)

@@ -62,3 +62,12 @@ def _add_rare(
             for b in range(count):
                 sparse[place, places[b]] += value * values[b]
     return scaled
+
+
+@kernel
+def add_to_groups(places: Ints, values: Floats, weight: Floats, sums: Floats) -> None:
+    """Add each row's weighted values to the sums of all its (rows, k) places."""
+    for row in range(len(places)):
+        for place in places[row]:
+            for column in range(values.shape[1]):
+                sums[place, column] += weight[row] * values[row, column]

@@ -26,9 +26,11 @@ class Task:
     binary: bool = False
     # The last columns that indicate arms: a linear learner gives each arm its own slopes.
     indicators: int = 0
-    clustered: bool = False
+    clusters: Ints | None = None
     # The columns to use in each fold's fit, and last in the whole sample's. None: all of them.
     focus: list[list[int]] | None = None
+    # The target is an effect: most columns are expected to do nothing, and some to act in steps.
+    sparse: bool = False
 
     @cached_property
     def fold_count(self) -> int:
@@ -56,6 +58,20 @@ class Task:
     def focus_of(self, fold: int | None) -> list[int] | None:
         return self.focus[-1 if fold is None else fold] if self.focus else None
 
+    def within_folds(self, values: Floats) -> Floats:
+        """Less their fold's mean. Folds differ by chance, and that must not pass for a finding."""
+        mass = np.bincount(self.folds, self.weight).clip(1e-300)
+        return values - (np.bincount(self.folds, self.weight * values) / mass)[self.folds]
+
+    def take(self, rows: Ints) -> "Task":
+        clusters = None if self.clusters is None else self.clusters[rows]
+        own = self.inputs.take(rows), self.target[rows], self.weight[rows], self.folds[rows]
+        return Task(*own, self.binary, self.indicators, clusters, self.focus, self.sparse)
+
+    def around(self, odds: Floats) -> "Task":
+        target, weight = quadratic(self.target, self.weight, odds)
+        return replace(self, target=target, weight=weight, binary=False)
+
     def retargeted(self, target: Floats | None) -> "Task":
         return self if target is None else replace(self, target=target)
 
@@ -63,6 +79,13 @@ class Task:
         """The weighted sum of squared errors; predictions of a 0/1 target are log odds."""
         error = self.target[rows] - (expit(predicted) if self.binary else predicted)
         return float(self.weight[rows] @ error**2)
+
+
+def quadratic(target: Floats, weight: Floats, odds: Floats) -> tuple[Floats, Floats]:
+    """Least squares on this target and weight is a step of Newton's method from the log odds."""
+    chance = expit(odds := odds.clip(-12, 12))
+    curvature = np.maximum(chance * (1 - chance), 1e-4)
+    return odds + (target - chance) / curvature, weight * curvature
 
 
 class Refit(Protocol):

@@ -1,10 +1,10 @@
-"""A table of outputs, looked up by a row's exact values."""
+"""Tables of outputs, looked up by a row's exact values."""
 
 from functools import cached_property
 
 import numpy as np
 
-from engine.core.arrays import Array, Floats
+from engine.core.arrays import Array, Floats, Ints
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, part, require
 
@@ -45,3 +45,31 @@ class Cells:
         expect(self.values, np.float64, None, widths.values)
         expect(self.table, np.float64, len(self.values), None)
         require(len(self.values), "no cells")
+
+
+@part
+class ByLabel:
+    """A row of the table for each code of one column, and a last one for gaps and new labels."""
+
+    column: int
+    table: Floats  # (codes + 1, outputs)
+
+    @property
+    def outputs(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def cost(self) -> float:
+        return 0.02
+
+    def __call__(self, inputs: Inputs) -> Floats:
+        return self.table[label_rows(inputs.values[:, self.column], len(self.table) - 1)]
+
+    def check(self, widths: Widths) -> None:
+        require(isinstance(self.column, int) and 0 <= self.column < widths.values, "a bad column")
+        expect(self.table, np.float64, None, None)
+        require(len(self.table), "an empty table")
+
+
+def label_rows(values: Floats, codes: int) -> Ints:
+    return np.fmin(values, codes).astype(np.int64)

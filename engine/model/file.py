@@ -5,7 +5,7 @@ import json
 import mmap
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors
@@ -27,7 +27,7 @@ from engine.table.schema import FeatureSchema
 
 # Each format adds to the one before: 2 the part `Picked`, and 3 the fields that have defaults.
 FORMAT_VERSION = 3
-_PART_FIELDS = ("binning", "predictor", "allowance", "doubt", "doses")
+_PART_FIELDS = ("binning", "predictor", "shift", "allowance", "doubt", "doses")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
 
@@ -62,6 +62,8 @@ class _Manifest(BaseModel):
     details: dict[str, Any]
     warnings: list[_Warning]
     inflation: float = Field(1.0, gt=0, allow_inf_nan=False)
+    scale: list[Annotated[float, Field(ge=0, le=1)]] | None = None
+    shift: dict[str, Any] | None = None
     doubt: dict[str, Any] | None = None
     doses: dict[str, Any] | None = None
     replay: int | None = None
@@ -143,14 +145,15 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     require(widths.values == len(model.schema.names), "the features do not match")
     model.predictor.check(widths)
     require(model.predictor.effects == len(model.effects), "the effects do not match")
+    require(len(model.scale or model.effects) == len(model.effects), "the scale does not match")
     if (allowance := model.allowance) is not None:
         require(isinstance(allowance, Allowance), "the allowance is of the wrong kind")
         require(len(allowance.parts) == len(model.effects), "the allowances do not match")
         allowance.check(widths)
-    for predictor, each in ((model.doubt, 1), (model.doses, 2)):
+    for predictor, each in ((model.shift, 1), (model.doubt, 1), (model.doses, 2)):
         if predictor is not None:
             predictor.check(widths)
-            require(predictor.outputs == each * len(model.effects), "the support does not match")
+            require(predictor.outputs == each * len(model.effects), "a part does not match")
     return model
 
 

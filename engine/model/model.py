@@ -19,6 +19,7 @@ from engine.table.schema import FeatureSchema
 from engine.table.wording import LISTED_ROWS, row_list
 
 _BLOCK = 1024
+_UNLISTED: Any = {"features": {"__all__": {"further_labels"}}}
 # Warnings of the fit that change what every prediction means.
 _REPEATED = ("variance_weighted", "weak_instrument", "poor_overlap")
 _ABOUT_ROWS = {
@@ -65,6 +66,9 @@ class Model:
     max_rows: int | None = None
     # A factor on the predictor's variance, for what its resampling cannot see.
     inflation: float = 1.0
+    # The effects are `scale` × the predictor's + `shift`: see `engine.estimators.steps.settle`.
+    scale: list[float] | None = None
+    shift: Predictor | None = None
     # See `engine.evidence.support`.
     doubt: Predictor | None = None
     doses: Predictor | None = None
@@ -78,7 +82,8 @@ class Model:
     @cached_property
     def row_cost(self) -> float:
         """Rough microseconds per predicted row."""
-        return 0.1 + sum(part.cost for part in (self.predictor, self.allowance, self.doubt) if part)
+        parts = self.predictor, self.shift, self.allowance, self.doubt
+        return 0.1 + sum(part.cost for part in parts if part)
 
     @cached_property
     def _standing_warnings(self) -> list[Notice]:
@@ -87,7 +92,7 @@ class Model:
     def describe(self) -> dict[str, Any]:
         return {
             "spec": self.spec.model_dump(mode="json"),
-            "schema": self.schema.model_dump(mode="json"),
+            "schema": self.schema.model_dump(mode="json", exclude=_UNLISTED),
             "arms": list(self.arms),
             "effects": self.effects,
             "interval_method": self.interval_method,
@@ -135,6 +140,10 @@ class Model:
         """
         inputs = self.binning(features)
         estimate, variance = self.predictor.estimate(inputs, intervals)
+        if self.scale:
+            estimate, variance = estimate * self.scale, variance * np.square(self.scale)
+        if self.shift:
+            estimate = estimate + self.shift(inputs)
         low, high = self.bounds or (-np.inf, np.inf)
         if self.doubt:
             doubt = self.doubt(inputs)

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -42,11 +42,14 @@ class Feature(BaseModel):
     rare_labels: list[str] | None = Field(
         [], description="Labels that share one last code; null when there are too many to list."
     )
+    further_labels: list[str] = Field(
+        [], description="Labels with codes beyond that one. Trees and rules count them as rare."
+    )
     spelling: Spelling | None = Field(None, description="How values sent as text are read.")
 
     @property
     def codes(self) -> int:
-        """How many label codes there are; 0 for a number."""
+        """How many label codes trees tell apart; 0 for a number."""
         return 0 if self.labels is None else len(self.labels) + (self.rare_labels != [])
 
     @property
@@ -58,7 +61,7 @@ class Feature(BaseModel):
     def bounds(self) -> tuple[float, float]:
         """Encoded values within these need no review."""
         if self.labels is not None:
-            return 0.0, self.codes - 1.0
+            return 0.0, self.codes + len(self.further_labels) - 1.0
         if self.minimum is None or self.maximum is None:
             return math.inf, -math.inf
         return self.minimum, self.maximum
@@ -148,16 +151,20 @@ class Feature(BaseModel):
     @cached_property
     def _code_of_key(self) -> dict[str, float]:
         labels = self.labels or []
-        positions = label_positions(labels + (self.rare_labels or []))
+        positions = label_positions(labels + (self.rare_labels or self.further_labels))
         gaps = dict.fromkeys(map(label_key, ("", *LABEL_GAPS)), math.nan)
+        if self.further_labels:
+            return gaps | {key: at + float(at >= len(labels)) for key, at in positions.items()}
         return gaps | {key: float(min(at, len(labels))) for key, at in positions.items()}
 
     @cached_property
     def _code_of_label(self) -> dict[object, float]:
         """Spares the usual spellings the work of finding their key."""
         # Beside a decimal comma, the text "1.234" is not the label of 1.234.
-        labels = [] if self.spelling else self.labels or []
-        return {label: float(code) for code, label in enumerate(labels)}
+        if self.spelling:
+            return {}
+        listed = chain(enumerate(self.labels or []), enumerate(self.further_labels, self.codes))
+        return {label: float(code) for code, label in listed}
 
     def _label_codes(self, values: Sequence[Any]) -> Floats:
         codes = list(map(self._code_of_label.get, values, repeat(UNSEEN)))

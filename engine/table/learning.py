@@ -12,22 +12,25 @@ from engine.table.wording import quoted
 
 # A label's code must fit a byte beside the bin for missing values.
 MAX_LABELS = 254
-# A feature with more pooled labels than this is an id; listing them would bloat the model.
-LISTED_RARE_LABELS = 10_000
+# A feature with more labels than this is an id; listing them all would bloat the model.
+MOST_LISTED = 100_000
 
 
 def learn_feature(
-    column: pl.Series, categorical: bool = False, spelling: Spelling | None = None
+    column: pl.Series,
+    categorical: bool = False,
+    spelling: Spelling | None = None,
+    most: int = MOST_LISTED,
 ) -> tuple[Feature, list[Notice]]:
+    """Past the `most` commonest labels, the rest share one code."""
     column = tidy(column)
     name, kind = column.name, column_type(column)
     if kind != "text" and not (categorical and kind == "number"):
         return _learn_number(column, kind, spelling), []
     counts, notices = merge_spellings(name, count_labels(column))
     labels = list(counts)
-    rare: list[str] = []
-    if len(labels) > MAX_LABELS:
-        labels, rare = labels[: MAX_LABELS - 1], labels[MAX_LABELS - 1 :]
+    many = len(labels) > MAX_LABELS
+    if many and (rare := labels[most:]):
         rows = sum(counts[label] for label in rare)
         message = (
             f"Column {quoted(name)} has {len(counts):,} labels. The {len(rare):,} rarest "
@@ -38,8 +41,9 @@ def learn_feature(
         name=name,
         type=kind,
         had_missing=sum(counts.values()) < len(column),
-        labels=labels,
-        rare_labels=rare if len(rare) <= LISTED_RARE_LABELS else None,
+        labels=labels[: MAX_LABELS - many],
+        rare_labels=None if many else [],
+        further_labels=labels[MAX_LABELS - many : most],
         spelling=spelling,
     ), notices
 

@@ -1,21 +1,16 @@
 """The orthogonal forest over HTTP. CATE_TEST_DATA names the folder with the orange juice data."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from bench import poster
 from bench.juice import SPEC
+from tests.real_data import real_data
 from tests.services import new_name, refused
 
-FOLDER = Path(os.environ.get("CATE_TEST_DATA", ""))
 
-
-@pytest.mark.skipif(not FOLDER.name, reason="CATE_TEST_DATA is not set")
 def test_poorer_areas_are_more_sensitive_to_the_price_of_orange_juice(service):
-    dataset = service.upload(FOLDER / "oj_large.csv.gz")
+    dataset = service.upload(real_data("oj_large.csv.gz"))
     model = service.fit(name=new_name(), dataset=dataset, **SPEC)["model"]
     (found,) = service.predict(model, columns={"INCOME": [10.0, 10.4, 11.1]}, level=0.98)["effects"]
     published = np.array([-2.9, -2.7, -2.4])

@@ -1,17 +1,12 @@
 """Real data with published answers, over HTTP. CATE_TEST_DATA names the folder that holds it."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 import pytest
 
 from bench import panels
+from tests.real_data import real_data
 from tests.services import new_name, refused
-
-FOLDER = Path(os.environ.get("CATE_TEST_DATA", ""))
-pytestmark = pytest.mark.skipif(not FOLDER.name, reason="CATE_TEST_DATA is not set")
 
 FOREST = {"type": "causal_forest", "trees": 200}
 CONSTANT = {"type": "dml", "basis": "constant"}
@@ -19,7 +14,7 @@ LINEAR = CONSTANT | {"learners": {"outcome": "linear", "treatment": "linear"}}
 
 
 def header(file):
-    return pl.read_csv(FOLDER / file, n_rows=1, infer_schema=False).columns
+    return pl.read_csv(real_data(file), n_rows=1, infer_schema=False).columns
 
 
 def fit(service, dataset, estimator, **spec):
@@ -43,11 +38,11 @@ def agrees(entry, estimate, error, within=0.5, error_within=0.15):
 
 def test_hillstrom_mail_raises_visits_and_womens_mail_works_on_its_buyers(service):
     file = "hillstrom.csv.gz"
-    dataset, features = service.upload(FOLDER / file), header(file)[:8]
+    dataset, features = service.upload(real_data(file)), header(file)[:8]
     spec = {"outcome": "visit", "treatment": {"column": "segment", "control": "No E-Mail"}}
     forest = fit(service, dataset, FOREST, features=features, **spec)
     cells = fit(service, dataset, "stratified", features=["womens"], **spec)
-    rows = pl.read_csv(FOLDER / file, columns=features).head(4000)
+    rows = pl.read_csv(real_data(file), columns=features).head(4000)
     for model in (forest, cells):
         agrees(average(model, "ate", "Mens E-Mail"), 0.0766, 0.0034)
         agrees(average(model, "ate", "Womens E-Mail"), 0.0452, 0.0032)
@@ -62,7 +57,7 @@ def test_school_errors_are_clustered(service):
     spec = {"outcome": "outcome.test.score", "treatment": "treatment", "propensity": "randomized"}
     features = [name for name in header(file) if name not in (*spec.values(), "school")]
     assert len(features) == 13
-    dataset = service.upload(FOLDER / file)
+    dataset = service.upload(real_data(file))
     model = fit(service, dataset, FOREST, features=features, cluster="school", **spec)
     agrees(average(model), 4.35, 0.52)
     (projection,) = model["diagnostics"]["projection"]
@@ -74,7 +69,7 @@ def test_school_errors_are_clustered(service):
 
 
 def test_401k_eligibility_and_participation(service):
-    dataset = service.upload(FOLDER / "sipp1991.csv.gz")
+    dataset = service.upload(real_data("sipp1991.csv.gz"))
     features = ["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]
     spec = {"outcome": "net_tfa", "features": features}
     eligible = average(fit(service, dataset, "dml", treatment="e401", **spec))
@@ -85,7 +80,7 @@ def test_401k_eligibility_and_participation(service):
 
 
 def test_card_returns_to_schooling(service):
-    dataset = service.upload(FOLDER / "card.csv.gz")
+    dataset = service.upload(real_data("card.csv.gz"))
     confounders = ["exper", "expersq", "black", "smsa", "south", "smsa66"]
     confounders += [f"reg66{region}" for region in range(2, 10)]
     spec = {"outcome": "lwage", "treatment": "educ", "features": [], "confounders": confounders}
@@ -97,8 +92,8 @@ def test_card_returns_to_schooling(service):
 
 
 def test_lalonde_gives_the_effect_on_the_treated_and_no_average(service):
-    experiment = pl.read_csv(FOLDER / "nsw_dw.csv", infer_schema_length=None)
-    survey = pl.read_csv(FOLDER / "cps_controls.csv.gz", infer_schema_length=None)
+    experiment = pl.read_csv(real_data("nsw_dw.csv"), infer_schema_length=None)
+    survey = pl.read_csv(real_data("cps_controls.csv.gz"), infer_schema_length=None)
     spec = {"outcome": "re78", "treatment": "treat"}
     model = fit(service, service.upload(experiment), "stratified", features=[], **spec)
     agrees(average(model), 1794, 671, within=0.001, error_within=0.005)
@@ -123,7 +118,7 @@ def test_orange_juice_has_one_elasticity_with_clustered_errors(service, cluster,
     spec = {"outcome": "logmove", "treatment": {"column": "price", "transform": "log"}}
     confounders = [n for n in header(file) if n not in ("logmove", "price", "store", "week")]
     spec |= {"features": [], "confounders": confounders, "cluster": cluster}
-    model = fit(service, service.upload(FOLDER / file), CONSTANT, **spec)
+    model = fit(service, service.upload(real_data(file)), CONSTANT, **spec)
     (entry,) = model["details"]["coefficients"]
     assert entry["estimate"] == pytest.approx(-2.63, abs=0.05)
     assert entry["std_error"] == pytest.approx(error, rel=0.2)
@@ -144,7 +139,7 @@ JUICE = {
 
 
 def test_cheese_is_compared_within_retailers(service):
-    model = fit(service, service.upload(FOLDER / "cheese.csv.gz"), "auto", **CHEESE)
+    model = fit(service, service.upload(real_data("cheese.csv.gz")), "auto", **CHEESE)
     agrees(average(model, "overlap"), -2.39, 0.13)
     # Least squares weighs by the price's variance, so the plain average need only come near it.
     agrees(average(model, "ate"), -2.39, 0.13, within=1)
@@ -170,10 +165,10 @@ def test_cheese_is_compared_within_retailers(service):
     ],
 )
 def test_a_constant_effect_agrees_with_pyfixest(service, file, spec, formula):
-    (found,) = fit(service, service.upload(FOLDER / file), LINEAR, **spec)["details"][
+    (found,) = fit(service, service.upload(real_data(file)), LINEAR, **spec)["details"][
         "coefficients"
     ]
-    frame = pl.read_csv(FOLDER / file, infer_schema_length=None)
+    frame = pl.read_csv(real_data(file), infer_schema_length=None)
     estimate, error = panels.fixest(frame, formula, spec["cluster"])
     assert found["estimate"] == pytest.approx(estimate, rel=0.01)
     assert found["std_error"] == pytest.approx(error, rel=0.1)
@@ -181,7 +176,7 @@ def test_a_constant_effect_agrees_with_pyfixest(service, file, spec, formula):
 
 def test_a_price_that_the_brand_never_had_is_extrapolated(service):
     spec = JUICE | {"features": ["INCOME", "brand"], "confounders": ["feat"], "cluster": "store"}
-    model = fit(service, service.upload(FOLDER / "oj_large.csv.gz"), "auto", **spec)["model"]
+    model = fit(service, service.upload(real_data("oj_large.csv.gz")), "auto", **spec)["model"]
     rows = {"brand": ["dominicks", "dominicks", "tropicana"], "cost": [2.4, 1.2, 2.0]}
     body = {"columns": rows | {"INCOME": [10.6] * 3}, "unit_cost": {"column": "cost"}}
     found = service.call(

@@ -7,6 +7,7 @@ from engine.core.arrays import Bools, Floats, Ints
 from engine.spec.spec import Part
 from engine.table.conditions import PROSE, Condition
 from engine.table.feature import Feature
+from engine.table.learning import MAX_LABELS
 from engine.table.schema import FeatureSchema
 
 
@@ -20,7 +21,8 @@ class Split(Part):
 
     def goes_left(self, features: Floats) -> Bools:
         values = features[:, self.feature]
-        left = np.isin(values, self.codes) if self.at is None else values <= self.at
+        pooled = np.minimum(values, MAX_LABELS - 1)
+        left = np.isin(pooled, self.codes) if self.at is None else values <= self.at
         return left | np.isnan(values) if self.missing_left else left
 
     def wording(self, feature: Feature, left: bool) -> str:

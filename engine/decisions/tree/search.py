@@ -40,7 +40,8 @@ class TreeSearch:
         columns = []
         for feature, values in enumerate(features.T):
             if labels[feature]:
-                columns += _label_columns(feature, values, labels[feature], gains, sampling.weight)
+                pooled = np.minimum(values, labels[feature] - 1)
+                columns += _label_columns(feature, pooled, labels[feature], gains, sampling.weight)
             else:
                 columns += _number_columns(feature, values, sampling.weight)
         columns = [column for column in columns if column.splits]

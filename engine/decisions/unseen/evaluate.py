@@ -1,7 +1,9 @@
 """Judge models and a policy on rows that they have not seen."""
 
+import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -80,8 +82,8 @@ def evaluate(
     judged = payoffs.judge(chances)
     result["conclusion"] = conclusion(judged, limited=bool(policy and policy.cutoff.threshold))
     for rival, entrant in zip(rivals, entrants[1:], strict=True):
-        lead = payoffs.earned(chances - entrant.targeting(rule, sampling.share))
-        rival["value"] = _with_verdict(sampling.mean(lead))
+        lead = payoffs.lead(chances - entrant.targeting(rule, sampling.share))
+        rival["value"] = _with_verdict(lead)
         measure = "value" if policy or options.priced else "accuracy"
         judged["versus"].append(_headline(rival, measure))
     budgets = [budget.covering(unseen.sample.rows) for budget in options.budgets]
@@ -121,15 +123,16 @@ def _accuracy(
     entrant: _Entrant, effects: list[Json], scores: Judged, run: Run
 ) -> tuple[Json, list[Ranking]]:
     found: Json = {key: [] for key in ("average_effects", "ranking", "curves", "calibration")}
-    rankings, sampling = [], scores.sampling
-    for effect, own, observed in zip(effects, entrant.filled, scores.effects.T.copy(), strict=True):
+    rankings = []
+    for index, (effect, own) in enumerate(zip(effects, entrant.filled, strict=True)):
+        observed, sampling = scores.effects[:, index].copy(), scores.sampling.about(index)
         ranking, calibrated = run.each(
             partial(Ranking, own, observed, sampling),
             partial(calibration, own, observed, sampling, False),
         )
         areas, curves = run.each(ranking.areas, ranking.curves)
         rankings.append(ranking)
-        average = sampling.mean(observed) | {"predicted": float(sampling.share @ own)}
+        average = sampling.mean(observed, 1.0) | {"predicted": float(sampling.share @ own)}
         found["average_effects"].append(effect | average)
         found["ranking"].append(effect | areas)
         found["curves"].append(effect | curves)
@@ -152,14 +155,12 @@ def _duel(
     for effect, ranking, priority, seen in zip(effects, rankings, theirs, observed, strict=True):
         other, entry = Ranking(priority, seen.copy(), sampling), dict(effect)
         for name, area in (("autoc", Ranking.autoc), ("qini", Ranking.qini)):
-            (value, influence), (rival_value, rival_influence) = area(ranking), area(other)
-            entry[name] = _with_verdict(
-                sampling.interval(value - rival_value, influence - rival_influence).json()
-            )
+            gaps: Any = map(operator.sub, area(ranking), area(other))
+            entry[name] = _with_verdict(ranking.sampling.interval(*gaps).json())
         found.append(entry)
     return {
         "against": rival.name,
-        "accuracy": _with_verdict(sampling.mean(saved)),
+        "accuracy": _with_verdict(sampling.mean(saved, 2 * (ours - theirs).T)),
         "ranking": found,
     }
 
@@ -178,6 +179,6 @@ def _under(budget: Budget, rule: Policy, entrants: list[_Entrant], payoffs: Payo
     chances = entrants[0].targeting(rule, share)
     judged = payoffs.judge(chances)
     for rival in entrants[1:]:
-        lead = payoffs.sampling.mean(payoffs.earned(chances - rival.targeting(rule, share)))
+        lead = payoffs.lead(chances - rival.targeting(rule, share))
         judged["versus"].append(comparison("model", rival.name, lead))
     return {"budget": budget.model_dump(exclude_none=True), **judged}

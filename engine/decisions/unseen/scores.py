@@ -45,6 +45,6 @@ def fresh_scores(design: Design, pilot: Floats, level: float) -> Judged:
         )
     rows, notices = supported_rows(design.lacking, design.sample.weight)
     check_judgeable(len(rows), design.sample.rows)
-    sampling = replace(design.sample.sampling, level=level).take(rows)
+    sampling = replace(design.sample.sampling, level=level, events=design.events()).take(rows)
     control, effects = design.control_scores(), design.effect_scores(pilot)[rows]
     return Judged(rows, sampling, effects, None if control is None else control[rows], notices)

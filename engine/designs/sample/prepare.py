@@ -17,7 +17,7 @@ from engine.spec.spec import ModelSpec
 from engine.table.columns import take
 from engine.table.distinct import distinct_values
 from engine.table.labels import count_labels, merge_spellings
-from engine.table.learning import learn_feature
+from engine.table.learning import MAX_LABELS, MOST_LISTED, learn_feature
 from engine.table.schema import FeatureSchema
 from engine.table.wording import quoted, unknown_column
 
@@ -65,7 +65,9 @@ def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
     features = []
     for name in spec.covariates:
         column = take(frame[name], rows)
-        feature, notices = learn_feature(column, name in spec.categorical, spec.spellings.get(name))
+        about = name in spec.categorical, spec.spellings.get(name)
+        most = MOST_LISTED if name in spec.features else MAX_LABELS - 1
+        feature, notices = learn_feature(column, *about, most)
         features.append(feature)
         if name not in spec.features and (name,) in spec.absorbed:
             # Its levels are absorbed one by one, however its codes are pooled.

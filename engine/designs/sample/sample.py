@@ -21,7 +21,7 @@ class Sample:
 
     # (rows, features + confounders), C order. NaN is missing; labels are codes from 0.
     covariates: Floats
-    # Per covariate, how many label codes it has (at most MAX_LABELS); 0 for a number.
+    # Per covariate, how many label codes trees tell apart (at most MAX_LABELS); 0 for a number.
     labels: Ints
     # The first `feature_count` covariates are the features.
     feature_count: int

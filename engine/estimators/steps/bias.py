@@ -5,33 +5,34 @@ effects leave of the signal is regressed on the features by the Bayesian smooth 
 mean is the bias that the data show, and its posterior spread the bias that they cannot rule out.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from engine.core.arrays import Floats
 from engine.core.run import Run
 from engine.designs.design import Design
-from engine.designs.scores import Signal
+from engine.estimators.steps.estimate import Estimate
 from engine.learners import smooth
-from engine.learners.task import Task
 from engine.model.effects import Allowance
 from engine.model.join import join
 from engine.model.predictors import Affine, Predictor
 
-# Variation in the effect under about two standard errors of its average cannot be found, so every
-# smoother drops it. Three variances of the average make room for it (chosen on simulations).
-_UNDETECTABLE = 3.0
 
+def allowance(design: Design, estimate: Estimate, run: Run) -> Allowance:
+    fitted, signal = estimate.judged or (estimate.out_of_fold, design.signal(estimate.out_of_fold))
+    tasks = design.fitter.effect_tasks(signal.target - fitted, signal.weight)
 
-def allowance(design: Design, out_of_fold: Floats, signal: Signal, run: Run) -> Allowance:
-    def part(task: Task) -> Predictor:
+    def part(effect: int) -> Predictor:
+        # What a smoother leaves is a little of everything.
+        task = replace(tasks[effect], sparse=False)
         found = smooth.posterior(task, run.silent())
-        error = replace(design.sample.sampling, weight=task.weight).ratio(task.target).std_error
-        basis = found.mean.inner
-        floor = Affine.of(basis, np.zeros(basis.outputs), math.sqrt(_UNDETECTABLE) * error)
-        return join([found.mean, found.spread, floor])
+        # The regression's intercept has an error too.
+        sampling = replace(design.sample.sampling, weight=task.weight)
+        if not estimate.effects:
+            sampling = replace(sampling, events=design.events()).about(effect)
+        basis, error = found.mean.inner, sampling.ratio(task.target, loading=1.0).std_error
+        level = Affine.of(basis, np.zeros(basis.outputs), error)
+        further = estimate.unresolved[effect] if estimate.unresolved else ()
+        return join([join([found.mean, found.spread, level]), *further])
 
-    tasks = design.fitter.effect_tasks(signal.target - out_of_fold, signal.weight)
-    return Allowance(tuple(run.map(part, tasks)))
+    return Allowance(tuple(run.map(part, range(len(tasks)))))

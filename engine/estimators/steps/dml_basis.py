@@ -74,21 +74,22 @@ def choose_basis(design: Design, options: DML) -> Basis:
     terms: list[Term] = [()]
     pooled = []
     if options.basis != "constant":
-        terms += _number_terms(design, options)
         side = design.sides()
+        rare = [k for k, own in enumerate(sample.features.T) if _is_rare(design, side, k, own)]
+        numbers = _number_terms(design, options)
+        terms += [term for term in numbers if all(each.column not in rare for each in term)]
         found = design.fitter.run.map(partial(_shifts, design, side), range(len(features)))
         for feature, (shifts, complete) in zip(features, found, strict=True):
             terms += shifts
-            pooled += [] if complete else [feature.name]
+            pooled += [] if complete and features.index(feature) not in rare else [feature.name]
     check_coefficients(len(terms) * sample.effects, sample.rows)
-    # Outside the training range a line carries on, but a curve would run away.
-    scaling = known.bounded() if options.power > 1 else known.scaling
+    scaling = known.basis([], bounded=options.power > 1).scaling
     whole = Basis(terms, scaling, features, [])
     kept = _independent(design, whole.predictor)
     warnings = []
     if pooled:
         message = (
-            f"Some labels or gaps of {listed(pooled)} have too few rows or clusters for a term of "
+            f"Some values or gaps of {listed(pooled)} have too few rows or clusters for a term of "
             "their own. They get the effect of the rows that have no term."
         )
         warnings.append(notice("terms_pooled", message, columns=pooled))
@@ -114,6 +115,15 @@ def _number_terms(design: Design, options: DML) -> Iterator[Term]:
         # Truncated powers that open outwards stay far from collinear with the plain ones.
         for knot in known.knots(column, options.knot_count):
             yield (Factor(column, ABOVE if knot >= 0 else BELOW, knot),) * options.power
+
+
+def _is_rare(design: Design, side: Bools, column: int, values: Floats) -> bool:
+    """Whether a number is one value in all but a handful of rows, as a rare flag is."""
+    if design.sample.labels[column] or not len(known := values[~np.isnan(values)]):
+        return False
+    others = np.flatnonzero(np.abs(values - np.median(known)) > 0)
+    few = 0 < len(others) < len(known) / 10
+    return few and not enough(side, design.sample.clusters, others, _ROWS_PER_SIDE)
 
 
 def _shifts(design: Design, side: Bools, column: int) -> tuple[list[Term], bool]:

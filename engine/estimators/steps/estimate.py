@@ -1,7 +1,8 @@
 """What an estimator returns, and the shared way from a tuned learner to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from engine.core.arrays import Floats
 from engine.core.errors import Notice
@@ -12,6 +13,7 @@ from engine.learners.choose import learn_each
 from engine.learners.task import Tuned, combine
 from engine.model.effects import Effects, Replicated
 from engine.model.join import join
+from engine.model.predictors import Predictor
 from engine.spec.learners import LearnerOptions, Stack
 
 _MOST_ROUNDS = 4
@@ -46,6 +48,13 @@ class Estimate:
     smooths: bool = True
     # For the bias allowance: out-of-fold `effects` and their signal, if not the usual ones.
     judged: tuple[Floats, Signal] | None = None
+    # See `engine.estimators.steps.settle`. None where the user chose the method's settings.
+    gives_way: Literal["in part", "if it loses"] | None = None
+    # As in `Model`. `out_of_fold` already has them.
+    scale: list[float] | None = None
+    shift: Predictor | None = None
+    # Per effect, further errors whose squares add to its variance.
+    unresolved: Sequence[Sequence[Predictor]] = ()
 
 
 def final_stage(design: Design, learner: LearnerOptions, signal: Signal, run: Run) -> Tuned:
@@ -70,8 +79,8 @@ def sharpen(design: Design, run: Run) -> tuple[Design, Floats | None]:
         before, after = (
             design.sample.weight @ each.residuals.noise(pilot) ** 2 for each in (design, sharper)
         )
-        # An error in the pilot is multiplied by the levels' doses, and must not feed on itself.
-        if mixed and after >= before:
+        # An error in the pilot is multiplied by the usual doses, and must not feed on itself.
+        if after >= before:
             break
         design = sharper
         if mixed**done < _NEGLIGIBLE:
@@ -92,6 +101,7 @@ def replicate(design: Design, learner: Tuned, replicates: int | None, run: Run) 
     """Fit on all rows, and again on each of `replicates` half-samples."""
     if replicates is None:
         replicates = 40 if design.sample.rows < 50_000 else 20
+    default = all(isinstance(each, Stack) for _, each in design.fitter.learners)
     fits = [lambda _: learner.fit(), *[learner.fit] * replicates]
     point, *draws = design.fitter.on_halves(fits, run.stage("bootstrap", 0.3, 1))
     return Estimate(
@@ -100,4 +110,5 @@ def replicate(design: Design, learner: Tuned, replicates: int | None, run: Run) 
         "half_samples",
         {"replicates": replicates},
         degrees_of_freedom=max(replicates - 1, 1),
+        gives_way="in part" if default else None,
     )

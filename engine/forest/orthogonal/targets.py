@@ -92,7 +92,7 @@ def _standardised(values: Floats, weight: Floats) -> tuple[Array, bool, float]:
 
 
 def _design(inputs: Inputs, sample: Sample) -> tuple[Array, Bools]:
-    terms = additive_terms(inputs, _KNOTS)
+    terms = additive_terms(inputs, _KNOTS, tamed=True)
     design = np.zeros((inputs.rows, 1 + terms.outputs), np.float32)
     moments = np.zeros((2, design.shape[1]))
     for start in range(0, inputs.rows, BLOCK // 4):
@@ -104,7 +104,8 @@ def _design(inputs: Inputs, sample: Sample) -> tuple[Array, Bools]:
     design -= mean.astype(np.float32)
     design /= np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
     design[:, 0] = 1
-    return design, np.r_[True, (terms.column < sample.feature_count).all(axis=1)]
+    assert terms.views is not None
+    return design, np.r_[True, (terms.views[0][terms.column] < sample.feature_count).all(axis=1)]
 
 
 def _grid(sample: Sample, quantiles: list[float]) -> Floats:

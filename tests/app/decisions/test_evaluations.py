@@ -12,10 +12,10 @@ from tests.decision_data import (
     campaign_spec,
     codes,
     covers,
-    real_data,
     sales_model,
     versus,
 )
+from tests.real_data import real_data
 from tests.services import new_name, refused
 
 

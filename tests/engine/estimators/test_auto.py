@@ -32,5 +32,5 @@ def test_the_weight_goes_to_the_fitting_shapes(design, winners, most_error):
     assert sum(weights.values()) == pytest.approx(1)
     assert sum(weights[name] for name in winners) > 0.7
     assert error < most_error
-    assert len(model.predictor.point.parts) == np.count_nonzero(list(weights.values()))
+    assert len(model.predictor.point.parts[0].parts) == np.count_nonzero(list(weights.values()))
     assert design is designs.nie_wager_c or weights["constant"] == 0

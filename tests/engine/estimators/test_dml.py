@@ -57,7 +57,10 @@ def test_coefficients_and_errors_match_the_closed_form(table, instrument, cluste
 
     def clustered(by):
         sums = np.array([influence[by == value].sum(axis=0) for value in np.unique(by)])
-        return sums.T @ sums * len(sums) / (len(sums) - 1) * (ROWS - 1) / (ROWS - 3)
+        sums /= (
+            1 - np.array([[weight[by == value].sum()] for value in np.unique(by)]) / weight.sum()
+        )
+        return sums.T @ sums * (len(sums) - 1) / len(sums) * (ROWS - 1) / (ROWS - 3)
 
     spread = clustered(table["store"] if cluster else np.arange(ROWS))
     if isinstance(cluster, list):
@@ -73,7 +76,7 @@ def test_coefficients_and_errors_match_the_closed_form(table, instrument, cluste
 
 @pytest.mark.parametrize("instrument", [None, "z"])
 def test_a_constant_effect_matches_doubleml(table, instrument):
-    doubleml = pytest.importorskip("doubleml", reason="DoubleML is in the bench group")
+    import doubleml
     from sklearn.linear_model import LinearRegression
 
     fitted = dml(table, options={"basis": "constant"}, confounders=["c"], instrument=instrument)

@@ -60,7 +60,8 @@ def test_it_recovers_known_effects_under_confounding(name):
     found = predict(model, **GRID)
     assert np.sqrt(np.mean((found.estimate[0] - TRUTH) ** 2)) < 0.4
     assert (found.lower < found.estimate).all() and (found.estimate < found.upper).all()
-    assert 0.02 < np.median(found.std_error) < 0.6
+    # A cell's own mean has an error of 0.11. Pooling may lower that, and half the rows raise it.
+    assert 0.07 < np.median(found.std_error) < 0.2
     assert near(average(model)[0], 2 + 2 * 2 / 3)
     assert "variance_weighted" not in codes(model)
     json.dumps(model.describe(), allow_nan=False)
@@ -146,7 +147,7 @@ def test_copies_of_a_row_in_one_cluster_add_no_certainty(name):
     copies = {column: np.repeat(values, 16) for column, values in once.items()}
     model = quick_fit(name, copies, features=["x"], cluster="id", replicates=16).model
     # A group's error is about 0.2, and 0.05 if the copies counted.
-    assert 0.11 < predict(model, **X).std_error.mean() < 0.6
+    assert 0.14 < predict(model, **X).std_error.mean() < 0.34
     assert average(model)[0]["std_error"] == pytest.approx(0.16, rel=0.25)
 
 
@@ -196,6 +197,15 @@ def test_without_features_there_is_one_effect(name):
     found = model.predict(np.empty((2, 0)))
     assert found.estimate[0] == pytest.approx([10 / 3] * 2, abs=0.4)
     assert (found.std_error > 0).all()
+
+
+@each_estimator()
+def test_with_nothing_to_adjust_for_a_row_is_as_sure_as_the_average(name):
+    _, t, noise = two_groups(4000)
+    model = quick_fit(name, {"t": t, "y": t + noise}, features=[], replicates=None).model
+    found, (wanted,) = model.predict(np.empty((1, 0))), average(model)
+    assert found.estimate[0, 0] == pytest.approx(wanted["estimate"], abs=0.25 * wanted["std_error"])
+    assert found.std_error[0, 0] == pytest.approx(wanted["std_error"], rel=0.02)
 
 
 @each_estimator()

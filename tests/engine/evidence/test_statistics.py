@@ -5,7 +5,7 @@ import pytest
 
 from engine.core.sampling import Sampling
 from engine.evidence.bins import quantile_edges
-from engine.evidence.calibration import after_selection, calibration, heterogeneity
+from engine.evidence.calibration import calibration, heterogeneity
 from engine.evidence.checks import robustness
 from engine.evidence.projection import Projection
 from engine.evidence.ranking import Ranking
@@ -59,7 +59,7 @@ def test_influence_is_the_derivative_in_a_rows_weight(area):
     rng = np.random.default_rng(2)
     priority = rng.integers(12, size=40).astype(float)
     scores = priority + rng.normal(size=40)
-    value, influence = getattr(Ranking(priority, scores, plain(40)), area)()
+    value, influence, _ = getattr(Ranking(priority, scores, plain(40)), area)()
     nudged = [
         getattr(Ranking(priority, scores, plain(40, 1 + 1e-6 * step)), area)()[0]
         for step in np.eye(40)
@@ -140,13 +140,11 @@ def test_quantile_edges_keep_ties_together():
     assert quantile_edges(np.ones(5), np.ones(5), 4).tolist() == []
 
 
-def test_a_feature_picked_for_fitting_the_noise_is_not_taken_for_heterogeneity():
-    rng, rejected = np.random.default_rng(8), []
-    for _ in range(200):
-        features, scores = rng.normal(size=(10, 300)), rng.normal(size=300)
-        fits = features @ scores
-        picked = features[np.abs(fits).argmax()] * np.sign(fits[np.abs(fits).argmax()])
-        slope = calibration(picked, scores, plain(300), cross_fitted=True)["slope"]
-        rejected.append([slope["p_value"], after_selection(slope, 10, plain(300))["p_value"]])
-    naive, corrected = np.mean(np.less(rejected, 0.05), axis=0)
-    assert naive > 0.1 and corrected <= 0.05
+def test_large_clusters_that_agree_by_chance_give_no_false_certainty():
+    rng, sizes = np.random.default_rng(0), np.r_[[400] * 3, [20] * 12]
+    cluster = np.repeat(np.arange(15), sizes)
+    draws = (rng.normal(size=15)[cluster] + rng.normal(size=len(cluster)) for _ in range(1000))
+    found = [plain(len(cluster), cluster=cluster).mean(values) for values in draws]
+    assert np.mean([each["lower"] < 0 < each["upper"] for each in found]) > 0.95
+    # The three large ones alone would give a t distribution with 4.6% out there.
+    assert np.mean([abs(each["estimate"]) > 4.5 * each["std_error"] for each in found]) < 0.01

@@ -52,6 +52,11 @@ def test_a_prediction_is_the_regression_under_its_weights(table, name, spec):
         else:
             weighted = left.T * weights
             expected = np.linalg.solve(weighted @ right, weighted @ design.residuals.outcome)[:-1]
+        if fitted.model.scale:
+            # The effect does not vary with `b`, and so this forest gave way to a constant.
+            assert spec == {"features": ["b"]}
+            shift = fitted.model.shift(fitted.model.binning(row))[0]
+            expected = expected * fitted.model.details["scale"] + shift
         assert fitted.model.predict(row).estimate[:, 0] == pytest.approx(expected, abs=1e-4)
 
 

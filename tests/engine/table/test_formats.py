@@ -5,11 +5,9 @@ import gzip
 import io
 import json
 import lzma
-import os
 import zipfile
 from datetime import date, datetime
 from decimal import Decimal
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -20,6 +18,7 @@ from polars.testing import assert_frame_equal
 
 from engine.core.errors import InputError, LimitError
 from tests.engine.limits import SmallLimits
+from tests.real_data import real_data
 
 TABLE = pl.DataFrame(
     {
@@ -331,9 +330,7 @@ def test_a_file_of_one_endless_line_is_refused(read):
 
 
 def test_real_data_sets_read_as_a_strict_reader_reads_them(read):
-    if not (folder := os.environ.get("CATE_TEST_DATA")):
-        pytest.skip("CATE_TEST_DATA does not name the folder of real data sets")
-    paths = [*Path(folder).glob("*.csv*"), Path(folder) / "ihdp/ihdp_1.csv.gz"]
+    paths = [*real_data().glob("*.csv*"), real_data("ihdp/ihdp_1.csv.gz")]
     for path in paths:
         header = path.parent.name != "ihdp"
         frame, summary = read(path.read_bytes(), header=None if header else False)

@@ -202,15 +202,15 @@ def test_columns_of_unequal_length_are_refused():
         learn(TRAINING[["age", "spend"]]).encode_columns({"age": [20, 30], "spend": [1]})
 
 
-@pytest.mark.parametrize(("count", "unseen"), [(5000, np.nan), (11_000, MAX_LABELS - 1)])
-def test_the_rarest_labels_share_the_last_code(count, unseen):
-    column = pl.Series("x", ["common"] * 2 + [f"rare{n:05}" for n in range(count)])
-    feature, notices = learn_feature(column)
+@pytest.mark.parametrize(("most", "last"), [(100_000, 5001), (1000, MAX_LABELS - 1)])
+def test_labels_keep_their_own_codes_up_to_a_limit(most, last):
+    column = pl.Series("x", ["common"] * 2 + [f"rare{n:05}" for n in range(5000)])
+    feature, notices = learn_feature(column, most=most)
     assert feature.codes == MAX_LABELS
-    assert notices[0]["code"] == "labels_pooled"
-    asked = {"x": ["common", "rare00000", "rare04999", "new"]}
+    assert [each["code"] for each in notices] == ["labels_pooled"] * (most < 5000)
+    asked = {"x": ["common", "rare00000", "RARE00252", "rare04999", "new"]}
     matrix, _ = FeatureSchema(features=[feature]).encode_columns(asked)
-    assert_array_equal(matrix[:, 0], [0, 1, MAX_LABELS - 1, unseen])
+    assert_array_equal(matrix[:, 0], [0, 1, MAX_LABELS, last, MAX_LABELS - 1])
 
 
 def test_reading_and_encoding_need_no_heavy_library(tmp_path):

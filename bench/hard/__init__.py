@@ -1,0 +1,1 @@
+"""Data on which an effect is easily wild, or falsely certain."""

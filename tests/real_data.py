@@ -1,0 +1,13 @@
+"""Public datasets whose licences keep them out of the repository."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+def real_data(name=""):
+    """A file in the folder CATE_TEST_DATA. Without one the test is skipped, except in CI."""
+    if not (folder := os.environ.get("CATE_TEST_DATA")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("CATE_TEST_DATA is not set")
+    return Path(folder) / name
