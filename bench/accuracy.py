@@ -2,8 +2,8 @@
 
 python -m bench.accuracy [--fresh] [--only auto|others]
 
-IHDP and the design over real covariates need CATE_TEST_DATA. The peers take about half an hour the
-first time, and are then kept.
+IHDP, the design over real covariates and the fresh problems need CATE_TEST_DATA. The peers take
+about an hour the first time, and are then kept.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 from scipy.stats import gmean
 
 from bench import designs, peers
-from bench.tables import print_table, verdict
+from bench.tables import print_table
 from engine.fit import fit
 from engine.spec.registry import ESTIMATORS
 from engine.spec.spec import ModelSpec
@@ -30,6 +30,7 @@ def draws():
     if folder := os.environ.get("CATE_TEST_DATA"):
         yield "savings (reserved)", [designs.savings(Path(folder), seed) for seed in SEEDS]
         yield "ihdp", [designs.ihdp(Path(folder), number) for number in range(1, 11)]
+        yield from (("fresh", [draw]) for draw in designs.fresh(24))
 
 
 def ours(draw, estimator):
@@ -52,6 +53,7 @@ def beside_peers(fresh):
     methods = {
         "auto": lambda draw: ours(draw, "auto"),
         "grf": lambda draw: peers.grf(draw, fresh),
+        "BART": lambda draw: peers.bart(draw, fresh),
         "stochtree": lambda draw: peers.stochtree(draw, fresh),
         "EconML forest": lambda draw: peers.econml_forest(draw, fresh),
         "EconML S": lambda draw: peers.econml_learner(draw, fresh, kind="s"),
@@ -62,33 +64,37 @@ def beside_peers(fresh):
         names.append(name)
         found.append([judge(map(method, some), some) for method in methods.values()])
     error, coverage, score = np.transpose(found, (2, 1, 0))
-    relative_score = score[0] / score[1:4].min(axis=0)
+    relative_score = score[0] / score[1:5].min(axis=0)
     rows = [
         [
             name,
-            *(f"{error[k, d] ** 0.5:.3f} ({coverage[k, d]:.2f})" for k in range(4)),
-            *(f"{error[k, d] ** 0.5:.3f}" for k in (4, 5)),
+            *(f"{error[k, d] ** 0.5:.3f} ({coverage[k, d]:.2f})" for k in range(5)),
+            *(f"{error[k, d] ** 0.5:.3f}" for k in (5, 6)),
             f"{relative_score[d]:.2f}",
         ]
         for d, name in enumerate(names)
+        if name != "fresh"
     ]
     print_table(["RMSE (coverage)", *methods, "Interval score ÷ best peer's"], rows)
-    groups = [np.arange(len(names)), np.arange(5), np.flatnonzero(["reserved" in n for n in names])]
+    named = np.array(names)
+    groups = {
+        "All designs": named != "fresh",
+        "Published": np.arange(len(names)) < len(designs.PUBLISHED),
+        "Reserved": np.char.endswith(named, "(reserved)"),
+        "Fresh": named == "fresh",
+    }
     measures = [
-        ("Squared error ÷ grf's", gmean, error[0] / error[1], "≤", 0.42),
-        ("Squared error ÷ stochtree's", gmean, error[0] / error[2], "≤", 0.5),
-        ("Squared error ÷ best peer's", gmean, error[0] / error[1:].min(axis=0), "≤", 0.6),
-        ("Mean coverage", np.mean, coverage[0], "≥", 0.92),
-        ("Least coverage", np.min, coverage[0], "≥", 0.85),
-        ("Interval score ÷ best peer's", gmean, relative_score, "≤", 0.65),
+        ("Squared error ÷ grf's", gmean, error[0] / error[1]),
+        ("Squared error ÷ BART's", gmean, error[0] / error[2]),
+        ("Squared error ÷ stochtree's", gmean, error[0] / error[3]),
+        ("Squared error ÷ best peer's on each", gmean, error[0] / error[1:].min(axis=0)),
+        ("Mean coverage", np.mean, coverage[0]),
+        ("Least coverage", np.min, coverage[0]),
+        ("Interval score ÷ best peer's on each", gmean, relative_score),
     ]
-    print_table(
-        ["auto", "Target", "All designs", "Published", "Reserved"],
-        [
-            [name, f"{side} {target}", *(verdict(pool(values[g]), side, target) for g in groups)]
-            for name, pool, values, side, target in measures
-        ],
-    )
+    groups = {name: chosen for name, chosen in groups.items() if chosen.any()}
+    rows = [[name, *(f"{pool(v[g]):.2f}" for g in groups.values())] for name, pool, v in measures]
+    print_table(["auto", *groups], rows)
 
 
 def every_estimator():

@@ -4,11 +4,14 @@ The published designs are those of Nie and Wager (2021) and Athey, Tibshirani an
 The defaults were tuned on `PUBLISHED` and `OWN`; `RESERVED` was only ever used to report.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
+
+from bench.sweep import problems
 
 
 @dataclass
@@ -170,6 +173,23 @@ def savings(folder, seed):
     treatment = (rng.random(len(x)) < expit(rich + (school - 13) / 5)).astype(float)
     outcome = 3 * rich + age / 10 + (treatment - 0.5) * effect + rng.normal(size=len(x))
     return Draw(x[:4000], treatment[:4000], outcome[:4000], x[4000:], effect[4000:])
+
+
+def fresh(count):
+    """Reserved problems of the sweep, cut down to what every peer takes."""
+    plain = {"design": "two arms", "grouping": "none", "weights": "no", "confounders": "no"}
+    for seed in itertools.count(problems.RESERVED):
+        problem = problems.draw(seed, **plain)
+        names = problem.spec["features"]
+        if problem.factors["rows"] <= 3000 and problem.factors["covariates"] != "many labels":
+            table = pl.concat([problem.frame[names], problem.population[names][:1000]])
+            labels = tuple(k for k, kind in enumerate(table.dtypes) if kind == pl.String)
+            table = table.with_columns(pl.col(pl.String).rank("dense")).fill_null(strategy="mean")
+            old, new = np.split(table.to_numpy().astype(float), [problem.frame.height])
+            t, y = 1.0 * (problem.frame["t"] == "a").to_numpy(), problem.frame["y"].to_numpy()
+            yield Draw(old, t, y, new, problem.effects[:1000, 0], labels)
+            if not (count := count - 1):
+                return
 
 
 def ihdp(folder, number):

@@ -59,17 +59,34 @@ def _one_hot(draw):
     return np.split(both.to_numpy().astype(float), [len(draw.outcome)])
 
 
-@kept
-def grf(draw, trees=2000, threads=2):
+def _in_r(script, draw, *arguments):
+    """The columns that the script writes."""
     old, new = _one_hot(draw)
     with tempfile.TemporaryDirectory() as folder:
         train = pl.DataFrame(old).with_columns(t=draw.treatment, y=draw.outcome)
         train.write_csv(f"{folder}/train.csv")
         pl.DataFrame(new).write_csv(f"{folder}/new.csv")
-        script = Path(__file__).with_name("grf.R")
-        subprocess.run(["Rscript", script, folder, str(trees), str(threads)], check=True)
-        estimate, error, seconds = pl.read_csv(f"{folder}/found.csv").to_numpy().T
+        command = ["Rscript", Path(__file__).with_name(script), folder, *map(str, arguments)]
+        subprocess.run(command, check=True)
+        return pl.read_csv(f"{folder}/found.csv", infer_schema_length=None).to_numpy().T
+
+
+@kept
+def grf(draw, trees=2000, threads=2):
+    estimate, error, seconds = _in_r("grf.R", draw, trees, threads)
     return Answer(estimate, estimate - 1.96 * error, estimate + 1.96 * error, seconds[0])
+
+
+@kept
+def grf_ranking(draw, trees):
+    (estimate,) = _in_r("grf_ranking.R", draw, trees)
+    return Answer(estimate, np.nan, np.nan, np.nan)
+
+
+@kept
+def bart(draw):
+    *bounds, seconds = _in_r("bart.R", draw)
+    return Answer(*bounds, seconds[0])
 
 
 @kept
@@ -113,7 +130,7 @@ def econml_forest(draw):
 
 @kept
 def econml_learner(draw, kind):
-    """EconML's S- or X-learner over LightGBM, without intervals."""
+    """EconML's S-, T- or X-learner over LightGBM, without intervals."""
     old, new = _one_hot(draw)
     model = econml_model(f"{kind}_learner")
     start = time.perf_counter()
