@@ -1,11 +1,15 @@
 # Needs CATE_API_KEYS and POSTGRES_PASSWORD, in the environment or in a .env file.
+# Every other CATE_* or AWS_* setting in that file reaches the API and the workers.
 # More workers: docker compose up -d --scale worker=4
 
 x-cate: &cate
   build: .
   init: true
+  env_file:
+    - path: .env
+      required: false
   restart: unless-stopped
-  stop_grace_period: 20s
+  stop_grace_period: 30s
   volumes:
     - data:/data
   depends_on:
@@ -14,9 +18,11 @@ x-cate: &cate
     redis:
       condition: service_healthy
 
+# These come before any in .env.
 x-settings: &settings
-  CATE_DATABASE_URL: postgresql://cate@postgres/cate
-  CATE_REDIS_URL: redis://redis:6379
+  CATE_DATA_DIR: /data
+  CATE_DATABASE_URL: ${CATE_DATABASE_URL:-postgresql://cate@postgres/cate}
+  CATE_REDIS_URL: ${CATE_REDIS_URL:-redis://redis:6379}
   PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD to a secret of your own}
 
 x-often: &often
@@ -47,6 +53,7 @@ services:
     command: cate worker
     environment:
       <<: *settings
+      CATE_API_KEYS: ""
       CATE_THREADS: ${CATE_THREADS:-}
       CATE_HEARTBEAT_FILE: /tmp/heartbeat
     healthcheck:

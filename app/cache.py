@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 from cachetools import LRUCache
 
 from app import metrics
-from store.errors import NotFound, Unavailable
+from store.errors import Damaged, NotFound, Unavailable
 from store.store import Store
 from store.versions import Version
 
@@ -33,10 +33,8 @@ class Kind(Generic[Value]):
     """A kind of thing that has versions and aliases, and is served from memory."""
 
     name: str
-    # Runs in a thread. What it returns must be ready to answer at full speed.
-    load: Callable[[Store, Version], Value]
-    # The one of a version's files that stays in memory, if any does.
-    file: str | None = None
+    # Runs in a thread. Returns a value that is ready to answer at full speed, and its bytes.
+    load: Callable[[Store, Version], tuple[Value, int]]
 
 
 @dataclass(frozen=True)
@@ -99,6 +97,10 @@ class Cache(Generic[Value]):
         for ref in [ref for ref in self._checks if ref.partition("@")[0] == name]:
             del self._checks[ref]
 
+    def drop(self, folder: str) -> None:
+        self._loaded.pop(folder, None)
+        metrics.CACHED.labels(self._kind.name).set(self._loaded.currsize)
+
     def _check(self, ref: str) -> asyncio.Task[Loaded[Value]]:
         if ref not in self._checks:
             self._checks[ref] = _started(self._resolve(ref))
@@ -117,7 +119,7 @@ class Cache(Generic[Value]):
             # Never go on answering with a version that the ref is known to have left.
             pointer = self._pointers.pop(ref, None)
             if pointer and isinstance(error, NotFound) and ref.partition("@")[2].isdigit():
-                self._loaded.pop(pointer.folder, None)
+                self.drop(pointer.folder)
             raise
         finally:
             if self._checks.get(ref) is asyncio.current_task():
@@ -134,9 +136,11 @@ class Cache(Generic[Value]):
         return loaded
 
     def _open(self, version: Version) -> Loaded[Value]:
-        value, file = self._kind.load(self._store, version), self._kind.file
-        size = self._store.files.sizes(version.folder).get(file, 0) if file else 0
-        return Loaded(version, value, size)
+        try:
+            return Loaded(version, *self._kind.load(self._store, version))
+        except Damaged:
+            self._versions.get(version.ref)  # It may just have been deleted.
+            raise
 
 
 def _started(work: Coroutine[None, None, Value]) -> asyncio.Task[Value]:

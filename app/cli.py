@@ -3,7 +3,11 @@
 import argparse
 import os
 import sys
-from typing import NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from store.settings import Settings
 
 SETUP_FAILED = 2
 
@@ -22,7 +26,7 @@ def main() -> None:
     from pydantic import ValidationError
 
     from store import logs
-    from store.errors import SetupError, Unavailable
+    from store.errors import ServerError, SetupError
     from store.settings import Settings
 
     try:
@@ -31,22 +35,35 @@ def main() -> None:
         _refuse("; ".join(f"CATE_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors()))
     logs.configure(settings.log_level)
     try:
-        if arguments.command == "serve":
-            from app.serve import serve
-
-            serve(settings, arguments.host, arguments.port, arguments.workers, arguments.processes)
-        elif settings.redis_url or arguments.parent:
-            from worker.main import work
-
-            work(settings, arguments.parent)
-        else:
-            _refuse("a worker needs CATE_REDIS_URL. Without Redis, `cate serve` runs the jobs.")
+        _run(arguments, settings)
     except SetupError as error:
         _refuse(str(error))
-    except Unavailable as error:
+    except (ServerError, OSError) as error:
         sys.exit(f"cate: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _run(arguments: argparse.Namespace, settings: "Settings") -> None:
+    from store import backup
+
+    if arguments.command in ("backup", "restore"):
+        action = backup.back_up if arguments.command == "backup" else backup.restore
+        if damaged := action(settings, Path(arguments.folder).expanduser().resolve()):
+            sys.exit("\n".join(["cate: all was copied, except for these files.", *damaged]))
+        print(f"cate: the {arguments.command} is complete.")
+    elif arguments.command == "serve":
+        from app.serve import serve
+
+        with backup.in_use(settings):
+            serve(settings, arguments.host, arguments.port, arguments.workers, arguments.processes)
+    elif settings.redis_url or arguments.parent:
+        from worker.main import work
+
+        with backup.in_use(settings):
+            work(settings, arguments.parent)
+    else:
+        _refuse("a worker needs CATE_REDIS_URL. Without Redis, `cate serve` runs the jobs.")
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -70,7 +87,11 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--processes", type=_Within(1, 1024), default=1, help="API processes")
     worker = commands.add_parser("worker", help="run one RQ worker; needs CATE_REDIS_URL")
     worker.add_argument("--parent", type=int, help=argparse.SUPPRESS)
-    for command in (serve, worker):
+    backup = commands.add_parser("backup", help="copy all that is stored, even while it is served")
+    backup.add_argument("folder", help="a new or empty folder")
+    restore = commands.add_parser("restore", help="go back to a backup; stop the service first")
+    restore.add_argument("folder", help="as `cate backup` wrote it")
+    for command in (serve, worker, backup, restore):
         command.add_argument("--data-dir", help="where data is kept; default: ./cate-data")
     return parser
 

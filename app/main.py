@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -22,6 +23,7 @@ from starlette.exceptions import HTTPException
 import engine.decisions.prices.search
 import engine.model.warm
 from app import reading
+from app.json import scan
 from app.routes import (
     datasets,
     decide,
@@ -67,6 +69,7 @@ ROUTERS = [
 
 # Each compiles or loads kernels. The process is ready when all have run.
 WARM_UPS: list[Callable[[], None]] = [
+    scan.warm_up,
     engine.model.warm.warm_up,
     engine.decisions.prices.search.warm_up,
 ]
@@ -104,6 +107,8 @@ def from_environment() -> FastAPI:
 async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
     # Enough threads that calls to a server that hangs leave some for the probes and the cache.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+    # A one-row request takes the GIL back a dozen times, each time from any large one's thread.
+    sys.setswitchinterval(0.0005)
     sweep = Sweep(service.store, service.launcher)
     sweep.start()
     service.endings.listen(service.launcher.announcements())
@@ -115,6 +120,7 @@ async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
             signal.signal(number, partial(_drain, service, signal.getsignal(number)))
     yield
     sweep.stop()
+    service.store.database.close()
 
 
 def _warm_up(service: Service) -> None:
@@ -132,14 +138,17 @@ def _warm_up(service: Service) -> None:
     reading.prepare()
 
 
-def _drain(service: Service, uvicorn_handler: Any, *signalled: Any) -> None:
-    """Let requests that only wait return now, and not hold up the exit."""
-    service.draining = True
-    uvicorn_handler(*signalled)
+def _drain(service: Service, uvicorn_handler: Any, number: int, frame: Any) -> None:
+    """After SIGTERM, serve on while load balancers notice. Nobody waits for that after Ctrl-C."""
+    config = uvicorn_handler.__self__.config
+    if number == signal.SIGINT:
+        config.timeout_lame_duck = 0
+    service.closes_at = min(service.closes_at, time.monotonic() + config.timeout_lame_duck)
+    uvicorn_handler(number, frame)
 
 
 def _end_with(parent: int) -> None:
     """An orphan would keep the port from the `cate serve` that replaces a killed one."""
     while os.getppid() == parent:
         time.sleep(0.25)
-    os.kill(os.getpid(), signal.SIGTERM)
+    os.kill(os.getpid(), signal.SIGINT)

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import get_args
 
+import psutil
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client import generate_latest as render
 from prometheus_client.core import GaugeMetricFamily
@@ -53,7 +55,10 @@ class StoreCollector(Collector):
 def scrape(store: Store) -> bytes:
     registry = CollectorRegistry()
     registry.register(StoreCollector(store))
-    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+    if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        for file in Path(folder).glob("gauge_live*.db"):
+            if not psutil.pid_exists(int(file.stem.rpartition("_")[2])):
+                file.unlink(missing_ok=True)
         MultiProcessCollector(registry)
         return render(registry)
     return render(REGISTRY) + render(registry)

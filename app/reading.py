@@ -19,7 +19,7 @@ from store import logs
 from store.errors import TooLarge, is_disk_full
 from store.problems import Failure, problem_for
 from store.settings import Settings
-from worker.child import Child, Exceeded, Send
+from worker.child import Child, Exceeded, Send, without_allocator_threads
 
 Result = TypeVar("Result")
 PREVIEW_ROWS = 10
@@ -30,6 +30,7 @@ def prepare() -> None:
     """Start the process that children are forked from, with its imports done."""
     # polars imports `numpy.ma` when it first meets an array.
     multiprocessing.set_forkserver_preload([__name__, "app.unpacking", "numpy.ma"])
+    without_allocator_threads()
     forkserver.ensure_running()
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import uvicorn
 
 from app.cli import SETUP_FAILED
 from app.web.access import is_loopback
+from app.web.connection import SILENCE_VARIABLE, Connection
 from store.errors import SetupError, Unavailable
 from store.settings import Settings
 from store.store import Store
@@ -39,12 +41,20 @@ def serve(settings: Settings, host: str, port: int, workers: int, processes: int
     # Mistaken settings are told here, once and plainly, and not by each process.
     store = Store(settings)
     with suppress(Unavailable):
-        launcher_for(store).restore(())
+        launcher = launcher_for(store)
+        launcher.check()
+        launcher.restore(())
     store.database.close()
     if not workers and not settings.redis_url:
         log.warning("With no workers and no CATE_REDIS_URL, jobs will wait in the queue")
     # uvicorn raises the signal again once it has drained, and the workers must be stopped then.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    os.environ[SILENCE_VARIABLE] = str(settings.max_silence_seconds)
+    # Each connection takes a descriptor, and the usual allowance is only 1,024.
+    with suppress(ValueError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2
+        )
     with _runtime_folder(processes), _workers(workers, settings):
         log.info("Serving at http://%s:%d, with Swagger UI at /docs", host, port)
         uvicorn.run(
@@ -53,6 +63,7 @@ def serve(settings: Settings, host: str, port: int, workers: int, processes: int
             host=host,
             port=port,
             workers=processes,
+            http=Connection,
             ws="none",
             lifespan="on",
             log_config=None,
@@ -61,6 +72,7 @@ def serve(settings: Settings, host: str, port: int, workers: int, processes: int
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_worker_healthcheck=60,
+            timeout_lame_duck=settings.drain_seconds,
             timeout_graceful_shutdown=round(settings.shutdown_seconds),
         )
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from app.cache import Kind
 from engine.decisions.policy import Policy
-from engine.model.file import load
 from engine.model.model import Model
-from store.contents import policy_of
+from store.contents import model_of, policy_of
 from store.store import Store
 from store.versions import MODEL, MODEL_FILE, POLICY, Version
 
@@ -17,10 +16,10 @@ def warmed(model: Model) -> Model:
     return model
 
 
-def _load(store: Store, version: Version) -> Model:
+def _load(store: Store, version: Version) -> tuple[Model, int]:
     with store.files.fetch(version.folder, MODEL_FILE) as path:
-        return warmed(load(path))
+        return warmed(model_of(version, lambda *_: path)), path.stat().st_size
 
 
-MODELS = Kind(MODEL, _load, MODEL_FILE)
-POLICIES: Kind[Policy] = Kind(POLICY, lambda _, version: policy_of(version))
+MODELS = Kind(MODEL, _load)
+POLICIES: Kind[Policy] = Kind(POLICY, lambda _, version: (policy_of(version), 0))

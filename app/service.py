@@ -1,6 +1,7 @@
 """What the routes of one API process share."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -17,19 +18,23 @@ Value = TypeVar("Value")
 
 
 class Slots:
-    """Counts open work, and refuses at once what is past the limit."""
+    """Counts open requests of one kind, and refuses at once those past the limit."""
 
     def __init__(self, limit: int, setting: str) -> None:
-        self._free = limit
+        self.free, self.setting = limit, setting
         self._refusal = f"{limit} such requests are open already ({setting}). Try again shortly."
 
-    def __enter__(self) -> None:
-        if not self._free:
-            raise Unavailable("overloaded", self._refusal)
-        self._free -= 1
+    def hold(self, request: Mapping[str, Any]) -> None:
+        """Until its reply has been sent, when the gate releases it. Asking again is harmless."""
+        if self not in request["slots"]:
+            if not self.free:
+                raise Unavailable("overloaded", self._refusal)
+            self.free -= 1
+            request["slots"].add(self)
 
-    def __exit__(self, *_: object) -> None:
-        self._free += 1
+    def release(self, request: Mapping[str, Any]) -> None:
+        request["slots"].remove(self)
+        self.free += 1
 
 
 class Service:
@@ -39,13 +44,19 @@ class Service:
         self.launcher = launcher
         self.endings = Endings()
         self.warm = False
-        self.draining = False
+        # Once it is told to stop: when the process will take no more requests.
+        self.closes_at = math.inf
+        self.requests = Slots(self.settings.max_open_requests, "CATE_MAX_OPEN_REQUESTS")
         self.batches = Slots(self.settings.max_open_batches, "CATE_MAX_OPEN_BATCHES")
         self.uploads = Slots(self.settings.max_open_uploads, "CATE_MAX_OPEN_UPLOADS")
         # Threads of their own, so that neither waits for the other or for plain routes.
         self._computing = CapacityLimiter(max(2, self.settings.threads))
         self._reading = CapacityLimiter(2)
         self._caches: dict[str, Cache[Any]] = {}
+
+    @property
+    def draining(self) -> bool:
+        return self.closes_at < math.inf
 
     def cache(self, kind: Kind[Value]) -> Cache[Value]:
         if kind.name not in self._caches:
@@ -60,8 +71,9 @@ class Service:
         for cache in self._caches.values():
             cache.expire(name)
 
-    async def compute(self, work: Callable[..., Value], *args: Any) -> Value:
-        """Run heavy work in a thread. Hold one of `batches` around it, to bound the wait."""
+    async def compute(self, request: Request, work: Callable[..., Value], *args: Any) -> Value:
+        """Run heavy work in a thread, as one of the `batches`."""
+        self.batches.hold(request)
         return await to_thread.run_sync(partial(work, *args), limiter=self._computing)
 
     async def read(self, work: Callable[..., Value], *args: Any) -> Value:

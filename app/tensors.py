@@ -11,8 +11,10 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from app.batch import Data
-from app.body import check_depth, json_reply
+from app.json.reading import ARRAYS, Document, LongArray, LongObject, plain
+from app.json.writing import dumps, pieces, rows_reply
 from app.unpacking import check_rows
+from app.web.downloads import bytes_reply
 from engine.core.arrays import Array, Floats
 from engine.core.errors import InputError
 from store.settings import Settings
@@ -66,26 +68,20 @@ class InferRequest(BaseModel):
 
 
 def read_request(
-    body: bytes, header_length: str | None, features: list[str], settings: Settings
+    body: bytearray, header_length: str | None, features: list[str], settings: Settings
 ) -> tuple[InferRequest, Data]:
     if header_length is not None and not (header_length.isdecimal() and len(header_length) < 12):
         raise _invalid(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
     end = len(body) if header_length is None else int(header_length)
-    check_depth(body[:end], settings.max_json_depth)
-    try:
-        # Not orjson, since Triton's client writes a bare NaN.
-        request = InferRequest.model_validate(from_json(body[:end]))
-    except ValidationError as error:
-        raise RequestValidationError(error.errors()) from None
-    except ValueError as error:
-        raise _invalid(f"The body is not valid JSON: {error}.") from None
+    # Not orjson, since Triton's client writes a bare NaN.
+    request, listed = _validated(Document(body, settings, from_json).root(end), settings)
     columns: dict[str, Any] = {}
-    for tensor in request.inputs:
+    for tensor, data in zip(request.inputs, listed, strict=True):
         check_rows(tensor.shape[0], settings)
         size = tensor.parameters.binary_data_size if tensor.parameters else None
-        values: Array | list[Any]
+        values: Any
         if size is None:
-            values = _listed(tensor)
+            values = _listed(tensor, data)
         else:
             values, end = _unpacked(tensor, memoryview(body)[end : end + size]), end + size
         if len(values) != math.prod(tensor.shape):
@@ -96,6 +92,28 @@ def read_request(
     if end != len(body):
         raise _invalid("The inputs' binary_data_size values do not add up to the body's length.")
     return request, _data(columns)
+
+
+def _validated(root: Any, settings: Settings) -> tuple[InferRequest, list[Any]]:
+    """The request, and apart from it each input's `data`, which may be long."""
+    listed: list[Any] = []
+
+    def without_data(tensor: Any) -> Any:
+        if not isinstance(tensor, dict | LongObject) or not isinstance(tensor.get("data"), ARRAYS):
+            listed.append(None)
+            return plain(tensor)
+        listed.append(tensor["data"])
+        return {name: plain(tensor[name]) for name in tensor if name != "data"}
+
+    if isinstance(root, dict | LongObject) and isinstance(inputs := root.get("inputs"), ARRAYS):
+        if len(inputs) > settings.max_columns:
+            raise _invalid(f"There are more than {settings.max_columns:,} inputs.")
+        root = {name: plain(root[name]) for name in root if name != "inputs"}
+        root["inputs"] = [without_data(tensor) for tensor in inputs]
+    try:
+        return InferRequest.model_validate(plain(root)), listed
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
 
 
 def tensor_reply(head: dict[str, Any], asked: InferRequest, arrays: dict[str, Floats]) -> Response:
@@ -112,27 +130,42 @@ def tensor_reply(head: dict[str, Any], asked: InferRequest, arrays: dict[str, Fl
         values = arrays[name].T
         output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": values.shape}
         if as_bytes:
-            raw.append(values.astype("<f8", copy=False).tobytes())
+            raw.append(values.astype("<f8", copy=False).ravel().view(np.uint8).data)
             output["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
             output["data"] = values.ravel()
         outputs.append(output)
-    text = json_reply(head | {"outputs": outputs})
+    head = head | {"outputs": outputs}
     if not raw:
-        return text
-    headers = {HEADER_LENGTH: str(len(text.body))}
-    return Response(b"".join([text.body, *raw]), 200, headers, "application/octet-stream")
+        return rows_reply(head, sum(arrays[name].size for name in packed))
+    text = dumps(head) if len(raw) == len(packed) else b"".join(pieces(head))
+    return bytes_reply([text, *raw], "application/octet-stream", {HEADER_LENGTH: str(len(text))})
 
 
-def _listed(tensor: InputTensor) -> list[Any]:
-    if tensor.data is None:
+def _listed(tensor: InputTensor, data: list[Any] | LongArray | None) -> Any:
+    if data is None:
         raise _invalid(f"Input {tensor.name!r} has neither data nor a binary_data_size.")
-    if not (tensor.data and isinstance(tensor.data[0], list)):
-        return tensor.data
-    width = math.prod(tensor.shape[1:])
-    if not all(isinstance(row, list) and len(row) == width for row in tensor.data):
-        raise _invalid(f"The rows of input {tensor.name!r} do not fit the shape {tensor.shape}.")
-    return [value for row in tensor.data for value in row]
+    width, nested = math.prod(tensor.shape[1:]), len(data) and isinstance(data[0], list)
+
+    def flat(rows: list[Any]) -> list[Any]:
+        if nested and not all(isinstance(row, list) and len(row) == width for row in rows):
+            raise _invalid(
+                f"The rows of input {tensor.name!r} do not fit the shape {tensor.shape}."
+            )
+        return [value for row in rows for value in row] if nested else rows
+
+    if isinstance(data, list):
+        return flat(data)
+    if len(data) > math.prod(tensor.shape) or (width == 1 and not nested):
+        return data
+    return np.concatenate([_compact(flat(piece)) for piece in data.pieces()])
+
+
+def _compact(values: list[Any]) -> Array:
+    """As floats where that changes nothing, since millions of objects are slow to make and free."""
+    if {*map(type, values)} <= {float, int} and -(2**53) < min(values) <= max(values) < 2**53:
+        return np.array(values, np.float64)
+    return np.fromiter(values, object, len(values))
 
 
 def _unpacked(tensor: InputTensor, raw: memoryview) -> Array | list[str]:
@@ -166,10 +199,12 @@ def _columns(tensor: InputTensor, values: Any, features: list[str], alone: bool)
 
 def _data(columns: dict[str, Any]) -> Data:
     lengths = {len(values) for values in columns.values()}
-    arrays = [name for name, values in columns.items() if isinstance(values, np.ndarray)]
-    if len(arrays) == len(columns) and len(lengths) == 1 and min(lengths) >= TABLE_ROWS:
+    numbers = all(
+        getattr(values, "dtype", object) != np.dtype(object) for values in columns.values()
+    )
+    if numbers and len(lengths) == 1 and min(lengths) >= TABLE_ROWS:
         return pl.DataFrame(columns)
-    return columns | {name: columns[name].tolist() for name in arrays}
+    return columns
 
 
 def _invalid(message: str) -> InputError:

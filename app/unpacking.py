@@ -1,10 +1,12 @@
 """Decoding the Arrow or Parquet body of a request."""
 
-import io
 import struct
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet
 
 from engine.core.errors import InputError
 from engine.table.files.columnar import ARROW_FILE, ARROW_STREAM, DAMAGE, PARQUET
@@ -14,14 +16,20 @@ from store.settings import Settings
 # Every compressed Arrow buffer starts with the mark of Zstandard or of LZ4. Plain numbers may
 # hold one by chance, which costs only time.
 COMPRESSED = tuple(struct.pack("<I", mark) for mark in (0xFD2FB528, 0x184D2204))
+# Bytes at a time, since a search holds the GIL.
+_SEARCHED = 2**19
 
 
-def is_table(body: bytes) -> bool:
+def is_table(body: bytearray) -> bool:
     return body.startswith((PARQUET, ARROW_FILE, ARROW_STREAM))
 
 
-def is_packed(body: bytes) -> bool:
-    return body.startswith(PARQUET) or any(mark in body for mark in COMPRESSED)
+def is_packed(body: bytearray) -> bool:
+    return body.startswith(PARQUET) or any(
+        body.find(mark, start, start + _SEARCHED + len(mark)) >= 0
+        for start in range(0, len(body), _SEARCHED)
+        for mark in COMPRESSED
+    )
 
 
 def check_rows(rows: int, settings: Settings) -> None:
@@ -33,24 +41,31 @@ def check_rows(rows: int, settings: Settings) -> None:
         )
 
 
-def unpack(settings: Settings, body: bytes) -> bytes:
-    """The table as an uncompressed Arrow stream."""
+def unpack(settings: Settings, path: Path) -> None:
+    """Write the table again as an uncompressed Arrow stream."""
+    body = path.read_bytes()
     if body.startswith(PARQUET):
-        check_rows(pl.scan_parquet(io.BytesIO(body)).select(pl.len()).collect().item(), settings)
-        frame = pl.read_parquet(io.BytesIO(body))
+        file = pyarrow.parquet.ParquetFile(pa.py_buffer(body))
+        check_rows(file.metadata.num_rows, settings)
+        table = file.read()
     else:
-        frame = read_arrow(body, settings)
-    if frame.estimated_size() > settings.max_request_bytes:
+        table = _open(pa.py_buffer(body)).read_all()
+    if table.nbytes > settings.max_request_bytes:
         raise TooLarge(
             "body_too_large", "Unpacked, the body is larger than CATE_MAX_REQUEST_BYTES allows."
         )
-    return frame.write_ipc_stream(None).getvalue()
+    with pa.ipc.new_stream(str(path), table.schema) as writer:
+        writer.write_table(table)
 
 
-def read_arrow(body: bytes, settings: Settings) -> pl.DataFrame:
-    open_table = pa.ipc.open_file if body.startswith(ARROW_FILE) else pa.ipc.open_stream
+def _open(body: pa.Buffer) -> Any:
+    is_file = memoryview(body)[: len(ARROW_FILE)] == ARROW_FILE
+    return pa.ipc.open_file(body) if is_file else pa.ipc.open_stream(body)
+
+
+def read_arrow(body: pa.Buffer, settings: Settings) -> pl.DataFrame:
     try:
-        table = open_table(body).read_all()
+        table = _open(body).read_all()
         check_rows(table.num_rows, settings)
         # Arrow trusts a table's offsets until asked to check them.
         table.validate(full=True)

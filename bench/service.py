@@ -119,7 +119,7 @@ class Service:
         self._workers, self._command, self._extra = workers, command, list[Process]()
         # Settings from the caller's shell must not point a benchmark at a real installation.
         cleared = dict.fromkeys(("redis_url", "database_url", "storage_url", "api_keys"), "")
-        settings = cleared | {"data_dir": self.data_dir} | settings
+        settings = cleared | {"data_dir": self.data_dir, "drain_seconds": 0} | settings
         self.environment = {f"CATE_{name.upper()}": str(value) for name, value in settings.items()}
         self.environment |= {"TMPDIR": str(self.folder), **environment}
         port = free_port()

@@ -1,6 +1,5 @@
 """Connections, transactions and migrations, for SQLite and PostgreSQL alike."""
 
-import fcntl
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,50 +11,35 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from store import tables
+from store.backends import backend_for
 from store.errors import SetupError, Unavailable
 from store.settings import Settings
 
 log = logging.getLogger("cate.store")
 
 MIGRATIONS = Path(__file__).parent / "migrations"
-WRITE_LOCK = 0x63617465
-
-SQLITE_OPTIONS = {"timeout": 10, "check_same_thread": False}
-POSTGRES_OPTIONS = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
-# A process that stalls inside a transaction must not keep the write lock.
-POSTGRES_LOCK = (
-    "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), "
-    f"pg_advisory_xact_lock({WRITE_LOCK})"
-)
+REVISIONS = sorted(path.name.split("_")[0] for path in MIGRATIONS.glob("versions/*.py"))
+# Another process may migrate for longer than one wait for the lock lasts.
+LOCK_TRIES = 60
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.data_dir
-        url = _url(settings)
-        self._sqlite = url.get_backend_name() == "sqlite"
-        self._engine = sa.create_engine(
-            url,
-            connect_args=SQLITE_OPTIONS if self._sqlite else POSTGRES_OPTIONS,
-            pool_pre_ping=not self._sqlite,
-            pool_timeout=10,
+        self._backend = backend_for(
+            settings,
+            pool_timeout=5,
             hide_parameters=True,
             json_serializer=_to_json,
             json_deserializer=orjson.loads,
         )
-        if self._sqlite:
-            sa.event.listen(self._engine, "connect", _configure_sqlite)
-        clock = (
-            "((julianday('now') - 2440587.5) * 86400.0)"
-            if self._sqlite
-            else "extract(epoch from clock_timestamp())::float8"
-        )
-        self.now = sa.literal_column(clock, sa.Double)
+        self.now = sa.literal_column(self._backend.clock, sa.Double)
+        # Goes around a write that frees space, and the removal of its files.
+        self.room = self._backend.room
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         try:
-            with self._engine.connect() as connection:
+            with self._backend.engine.connect() as connection:
                 yield connection
         except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as e:
             log.warning("The database failed: %s", getattr(e, "orig", e))
@@ -64,66 +48,85 @@ class Database:
             ) from e
 
     @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """Every table as it was at one moment. It holds up no writer."""
+        with self.read() as connection:
+            connection.exec_driver_sql(self._backend.begin_snapshot)
+            yield connection
+
+    @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction that runs alone, so what it has checked still holds when it commits.
 
         Writes are few and short, and so PostgreSQL too is given SQLite's single writer.
         """
         with self.read() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._sqlite else POSTGRES_LOCK)
+            connection.exec_driver_sql(self._backend.begin_write)
             yield connection
             connection.commit()
 
     def close(self) -> None:
         """Drop every connection, as a fork requires. The next use opens a new one."""
-        self._engine.dispose()
+        self._backend.engine.dispose()
 
-    def migrate(self) -> str:
-        """Bring the tables up to date and return the installation's id."""
-        if self._sqlite:
-            self._use_write_ahead_log()
-        known = sorted(path.name.split("_")[0] for path in MIGRATIONS.glob("versions/*.py"))
-        found = None
-        with self.read() as connection:
-            if sa.inspect(connection).has_table("alembic_version"):
+    def revision(self) -> str | None:
+        """That of the tables; None if there are none yet."""
+        with _explained(), self.snapshot() as connection:
+            present, found = set(sa.inspect(connection).get_table_names()), None
+            if "alembic_version" in present:
                 found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-        if found is not None and found not in known:
+        if tables.installation.name not in present and (
+            found or present & {*tables.metadata.tables}
+        ):
+            raise SetupError(
+                "The database holds another application's tables. Give cate-service a database of "
+                "its own, or a schema of its own with `?options=-csearch_path%3DNAME` in the URL."
+            )
+        if found not in (None, *REVISIONS):
             raise SetupError("The database belongs to a newer release. Upgrade cate-service.")
-        if found != known[-1]:
-            self._upgrade()
-        with self.read() as connection:
+        return found
+
+    def migrate(self, revision: str = REVISIONS[-1]) -> None:
+        with _explained(), self.room():
+            with self.read() as connection:
+                self._backend.prepare(connection)
+            if self.revision() != revision:
+                self._upgrade(revision)
+
+    def installation(self) -> str:
+        with _explained(), self.read() as connection:
             return connection.execute(sa.select(tables.installation.c.id)).scalar_one()
 
-    def _upgrade(self) -> None:
-        from alembic import command, config  # Slow to import, and seldom needed.
+    def _upgrade(self, revision: str) -> None:
+        from alembic import command, config, script  # Slow to import, and seldom needed.
 
+        options = config.Config()
+        options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        script.ScriptDirectory.from_config(options).get_heads()  # Their imports, before the lock.
         # Alembic reads the revision again under the lock, so only the first process migrates.
-        with self.write() as connection:
-            options = config.Config(attributes={"connection": connection})
-            options.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(options, "head")
-
-    def _use_write_ahead_log(self) -> None:
-        # SQLite does not wait for its lock when it changes the journal, so we take turns.
-        with open(self._folder / "start.lock", "a") as lock, self.read() as connection:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-
-
-def _url(settings: Settings) -> sa.URL:
-    if settings.database_url is None:
-        return sa.URL.create("sqlite", database=str(settings.data_dir / "cate.db"))
-    scheme = settings.database_url.partition("://")[0].partition("+")[0]
-    if scheme not in ("sqlite", "postgres", "postgresql"):
-        raise SetupError("CATE_DATABASE_URL must start with postgresql:// or sqlite://.")
-    url = sa.make_url(settings.database_url)
-    return url if scheme == "sqlite" else url.set(drivername="postgresql+psycopg")
+        for tries_left in reversed(range(LOCK_TRIES)):
+            try:
+                with self.write() as connection:
+                    options.attributes["connection"] = connection
+                    command.upgrade(options, revision)
+                return
+            except Unavailable:
+                if not tries_left:
+                    raise
+                self.revision()  # Raises if the database is away, and not merely taken.
 
 
-def _configure_sqlite(connection: Any, _: Any) -> None:
-    connection.isolation_level = None  # `write` begins its own transactions.
-    connection.execute("PRAGMA foreign_keys=ON")
-    connection.execute("PRAGMA synchronous=FULL")
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Such as a missing right, or a file that is no database."""
+    try:
+        yield
+    except exc.DatabaseError as error:
+        cause = str(error.orig).partition("\n")[0]
+        raise SetupError(
+            f"The database cannot be used: {cause}. The service must be able to create, read and "
+            "write tables in it. `cate restore` replaces a damaged one."
+        ) from error
 
 
 def _to_json(value: Any) -> str:

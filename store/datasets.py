@@ -72,6 +72,10 @@ class Datasets:
             return page(connection, NEWEST_FIRST, Dataset, limit, offset)
 
     def delete(self, ref: str) -> None:
+        with self._database.room():
+            self._files.remove(self._forget(ref).folder)
+
+    def _forget(self, ref: str) -> Dataset:
         with self._database.write() as connection:
             dataset = find(connection, ref)
             users = sa.select(jobs.c.id).where(
@@ -84,7 +88,7 @@ class Datasets:
                 )
             connection.execute(datasets.delete().where(datasets.c.id == dataset.id))
             receipts.forget(connection, dataset.id)
-        self._files.remove(dataset.folder)
+        return dataset
 
 
 def find(connection: sa.Connection, ref: str) -> Dataset:

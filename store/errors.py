@@ -19,8 +19,8 @@ class TooLarge(LimitError):
     """A body or file is past a limit on its size."""
 
 
-class Unavailable(Exception):
-    """A server that we depend on is away, or we are too busy. The same request may work later."""
+class ServerError(Exception):
+    """The caller is not at fault."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
@@ -29,6 +29,23 @@ class Unavailable(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+class Unavailable(ServerError):
+    """A server that we depend on is away, or we are too busy. The same request may work later."""
+
+
+class Broken(ServerError):
+    """It stays so until the operator acts."""
+
+
+class Damaged(Broken):
+    def __init__(self, folder: str, name: str, state: str = "damaged") -> None:
+        super().__init__(
+            "stored_file_damaged",
+            f"The service's stored file {folder}/{name} is {state}. Its operator can restore it "
+            "from a backup; or upload or fit it again.",
+        )
 
 
 class SetupError(Exception):

@@ -1,161 +1,185 @@
-"""Stored files, in a local folder or any fsspec file system.
+"""Stored files, in a folder or in S3.
 
 Files come in folders that are written once and never changed. Nobody reads a folder until a SQL
-row names it, so a half-written one is never seen.
+row names it, so a half-written one is never seen. Beside each file lies an empty one whose name
+holds its checksum. Files that were stored before 0.3.0 have none.
 """
 
+import hashlib
 import logging
-import os
-import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+import re
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import TYPE_CHECKING, NamedTuple
 
-import fsspec
+import xxhash
+from cachetools import LRUCache, cached
 
-from store.errors import NotFound, SetupError, Unavailable, is_disk_full
+from store.errors import Broken, Damaged, ServerError, SetupError, Unavailable, is_disk_full
 from store.scratch import Scratch
 from store.settings import Settings
+from store.storage.copies import Copies
+from store.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from store.storage.bucket import Bucket
 
 log = logging.getLogger("cate.store")
+
+CHUNK_BYTES = 2**20
+_CHECKSUM_FILE = re.compile(r"(.+)\.(\d+)-([0-9a-f]{16})\.xxh3")
+
+
+class Entry(NamedTuple):
+    """A file as it was stored."""
+
+    size: int
+    checksum: str | None
 
 
 class Files:
     def __init__(self, settings: Settings, installation: str, scratch: Scratch) -> None:
-        url = settings.storage_url or str(settings.data_dir / "files")
-        protocol, path = fsspec.core.split_protocol(url)
-        self._protocol = protocol or "file"
-        self._local = self._protocol == "file"
-        self._scratch = scratch
-        try:
-            fsspec.get_filesystem_class(self._protocol)
-        except (ValueError, ImportError) as error:
-            raise SetupError(f"CATE_STORAGE_URL cannot be used: {error}") from error
-        self._options = _s3_options() if self._protocol == "s3" else {}
+        self._scratch, self._copies = scratch, Copies(settings)
         # Each database has a folder of its own, so that cleaning up after a new or mistaken
         # database never removes another's files.
-        self._root = f"{os.path.abspath(path) if self._local else path.rstrip('/')}/{installation}"
-        if self._local:
-            os.makedirs(self._root, exist_ok=True)
-
-    @cached_property
-    def _system(self) -> Any:
-        # Opened on first use: a worker must not start S3's thread before it forks.
-        return fsspec.filesystem(self._protocol, use_listings_cache=False, **self._options)
+        self._place = _place(settings.storage_url or str(settings.data_dir / "files"), installation)
 
     def put(self, source: Path, folder: str) -> int:
-        """Store the files of a scratch folder durably, using it up. Returns their size."""
-        paths = list(source.iterdir())
-        target = f"{self._root}/{folder}"
-        with _guarded():
-            if not self._local:
-                for path in paths:
-                    self._system.put_file(str(path), f"{target}/{path.name}")
-                return sum(path.stat().st_size for path in paths)
-            # File by file, so that a second try after a failure does what is left.
-            for path in paths:
-                os.makedirs(target, exist_ok=True)
-                shutil.move(path, f"{target}/{path.name}")
-            if stored := list(Path(target).glob("*")):
-                for written in (*stored, Path(target), Path(self._root)):
-                    _flush(written)
-            return sum(path.stat().st_size for path in stored)
+        """Store the files of a scratch folder durably. Returns their size."""
+        sizes = {p: p.stat().st_size for p in source.iterdir() if p.suffix != ".xxh3"}
+        for path, size in sizes.items():
+            marker = path.with_name(f"{path.name}.{size}-{_checksum(path)}.xxh3")
+            marker.touch()
+            with self._guarded():
+                self._place.put(path, folder)
+                self._place.put(marker, folder)
+        return sum(sizes.values())
+
+    def entries(self, folder: str) -> dict[str, Entry]:
+        """What was stored in a folder, be it still there or not."""
+        return self._list(folder)[0]
 
     @contextmanager
     def fetch(self, folder: str, name: str) -> Iterator[Path]:
-        """A stored file as a local path. What is mapped into memory outlives the block."""
-        stored = f"{self._root}/{folder}/{name}"
-        if self._local:
-            with _guarded(name):
-                os.stat(stored)
-            yield Path(stored)
-            return
-        with self._scratch.folder() as scratch:
-            with _guarded(name):
-                self._system.get_file(stored, str(scratch / name))
-            yield scratch / name
+        """A stored file as a local path, once it has been found whole."""
+        entry = self._find(folder, name)
+        with ExitStack() as stack:
+            if isinstance(place := self._place, Folder):
+                path = place.root / folder / name
+            else:
+                path = stack.enter_context(self._scratch.folder()) / name
+                key = f"{folder}-{name}-{entry.checksum}"
+                with self._guarded():
+                    self._copies.link(key, path, lambda: place.get(folder, name, path))
+            with self._guarded():
+                whole = entry.checksum is None or entry.checksum == _known_checksum(path)
+            if not whole:
+                self._copies.forget(folder)
+                raise Damaged(folder, name)
+            yield path
 
-    def open(self, folder: str, name: str) -> IO[bytes]:
-        with _guarded(name):
-            return self._system.open(f"{self._root}/{folder}/{name}", "rb")
+    def stream(self, folder: str, name: str) -> tuple[Iterator[bytes], int]:
+        """A stored file in chunks, and its size. Damage is raised in place of the last chunk."""
+        entry = self._find(folder, name)
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        return {Path(entry["name"]).name: entry["size"] for entry in self._list(folder)}
+        def chunks() -> Iterator[bytes]:
+            digest, left = xxhash.xxh3_64(), entry.size
+            with self._guarded(), self._place.open(folder, name) as file:
+                while left:
+                    digest.update(chunk := file.read(min(CHUNK_BYTES, left)))
+                    left -= len(chunk)
+                    if not chunk or (not left and entry.checksum not in (None, digest.hexdigest())):
+                        raise Damaged(folder, name)
+                    yield chunk
 
-    def folders(self) -> list[str]:
-        with _guarded():
-            if self._local:
-                return os.listdir(self._root)
-            # By their files, since some object stores go on listing an emptied folder.
-            parents = {Path(name).parent for name in self._system.find(self._root)}
-            return [parent.name for parent in parents if parent.parent == Path(self._root)]
+        return chunks(), entry.size
 
-    def age(self, folder: str) -> float:
-        """Seconds since anything was last written to the folder."""
-        with _guarded():
-            times = [self._system.modified(e["name"]).timestamp() for e in self._list(folder)]
-            if self._local:
-                times.append(os.stat(f"{self._root}/{folder}").st_ctime)
-        return time.time() - max(times, default=0)
+    def folders(self) -> dict[str, float]:
+        """When each was last written to."""
+        with self._guarded():
+            return self._place.folders()
 
     def remove(self, folder: str) -> None:
         """Never fails: what stays behind is removed later as an orphan."""
-        with suppress(NotFound, Unavailable), _guarded():
-            self._system.rm(f"{self._root}/{folder}", recursive=True)
+        self._copies.forget(folder)
+        with suppress(ServerError), self._guarded():
+            self._place.remove(folder)
+
+    def abort_uploads(self, before: float, spared: Collection[str]) -> None:
+        if not isinstance(self._place, Folder):
+            with suppress(Broken), self._guarded():
+                self._place.abort_uploads(before, spared)
+
+    def trim_copies(self) -> None:
+        self._copies.trim()
 
     def check(self) -> None:
-        """Raise Unavailable unless the storage answers."""
-        with suppress(NotFound), _guarded():
-            if self._system.exists(self._root if self._local else self._root.split("/")[0]):
-                return
-        raise Unavailable("storage_unavailable", "The storage folder or bucket does not exist.")
+        """Raise unless the storage answers."""
+        with self._guarded():
+            self._place.check()
 
-    def _list(self, folder: str) -> list[dict[str, Any]]:
-        with suppress(NotFound), _guarded():
-            entries = self._system.ls(f"{self._root}/{folder}", detail=True)
-            return [entry for entry in entries if entry["type"] == "file"]
-        return []
+    def _list(self, folder: str) -> tuple[dict[str, Entry], dict[str, int]]:
+        """The files as they were stored, and their sizes now."""
+        with self._guarded():
+            sizes = self._place.sizes(folder)
+        entries: dict[str, Entry] = {}
+        for name, size in sizes.items():
+            if marker := _CHECKSUM_FILE.fullmatch(name):
+                entries[marker[1]] = Entry(int(marker[2]), marker[3])
+            else:
+                entries.setdefault(name, Entry(size, None))
+        return entries, sizes
+
+    def _find(self, folder: str, name: str) -> Entry:
+        entries, sizes = self._list(folder)
+        if name not in sizes:
+            elsewhere = "does not share the others' CATE_STORAGE_URL or CATE_DATA_DIR"
+            raise Damaged(folder, name, f"missing, or this process {elsewhere}")
+        if sizes[name] != entries[name].size:
+            raise Damaged(folder, name)
+        return entries[name]
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # S3's client raises errors of many families.
+            if isinstance(error, ServerError) or is_disk_full(error):
+                raise
+            log.warning("The file storage failed: %r", error)
+            if refusal := self._place.refusal(error):
+                message = f"The file storage refuses the service ({refusal}). Check its rights."
+                raise Broken("storage_refused", message) from error
+            raise Unavailable(
+                "storage_unavailable", "The file storage does not answer. Try again shortly."
+            ) from error
 
 
-def _s3_options() -> dict[str, Any]:
-    """With a session that has read S3's descriptions, which each forked job would read again."""
-    from aiobotocore.session import AioSession  # Slow to import.
+def _place(url: str, installation: str) -> "Folder | Bucket":
+    scheme, _, path = url.rpartition("://")
+    if scheme == "s3":
+        from store.storage.bucket import Bucket  # Slow to import.
 
-    session = AioSession()
-    loader = session.get_component("data_loader")
-    for part in ("service-2", "endpoint-rule-set-1"):
-        loader.load_service_model("s3", part, api_version=None)
-    loader.load_data("endpoints")
-    patience = {"connect_timeout": 3, "retries": {"max_attempts": 1}}
-    return {"session": session, "config_kwargs": patience}
-
-
-@contextmanager
-def _guarded(name: str = "") -> Iterator[None]:
+        return Bucket(f"{path.rstrip('/')}/{installation}")
+    if scheme not in ("", "file"):
+        raise SetupError("CATE_STORAGE_URL must be a folder, or start with s3://.")
     try:
-        yield
-    except FileNotFoundError as error:
-        if not name:
-            raise NotFound("The storage folder or bucket does not exist.") from error
-        raise NotFound(
-            f"The stored file {name} is missing. It was deleted, or this process does not share "
-            "the others' CATE_STORAGE_URL or CATE_DATA_DIR."
-        ) from error
-    except Exception as error:  # Each file system has errors of its own.
-        if is_disk_full(error):
-            raise
-        log.warning("The file storage failed: %r", error)
-        raise Unavailable(
-            "storage_unavailable", "The file storage does not answer. Try again shortly."
-        ) from error
+        return Folder(Path(path).absolute() / installation)
+    except OSError as error:
+        raise SetupError(f"The storage folder cannot be written: {error}") from error
 
 
-def _flush(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+def _checksum(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+
+
+def _identity(path: Path) -> tuple[object, ...]:
+    about = path.stat()
+    return path.name, about.st_dev, about.st_ino, about.st_size, about.st_mtime_ns
+
+
+# A process reads a file again only if it has been written to since.
+_known_checksum = cached(LRUCache(1024), _identity, threading.Lock())(_checksum)

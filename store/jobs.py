@@ -111,7 +111,7 @@ class Jobs:
 
     def cancel(self, job_id: str) -> Job:
         """End the job now. Its worker finds the lease gone at the next heartbeat and kills it."""
-        with self._database.write() as connection:
+        with self._database.room(), self._database.write() as connection:
             job = _find(connection, job_id)
             connection.execute(
                 jobs.update()
@@ -124,14 +124,18 @@ class Jobs:
 
     def delete(self, job_id: str) -> None:
         """Remove a finished job and its files. A version that it published stays."""
+        with self._database.room():
+            if folder := self._forget(job_id).folder:
+                self._files.remove(folder)
+
+    def _forget(self, job_id: str) -> Job:
         with self._database.write() as connection:
             job = _find(connection, job_id)
             if not job.finished:
                 raise Conflict("job_unfinished", f"Job {job.id} is {job.status}. Cancel it first.")
             connection.execute(jobs.delete().where(jobs.c.id == job.id))
             receipts.forget(connection, job.id)
-        if job.folder:
-            self._files.remove(job.folder)
+        return job
 
 
 def _find(connection: sa.Connection, job_id: str) -> Job:

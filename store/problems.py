@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from engine.core.errors import InputError
-from store.errors import Conflict, NotFound, TooLarge, Unavailable, is_disk_full
+from store.errors import Broken, Conflict, NotFound, TooLarge, Unavailable, is_disk_full
 
 log = logging.getLogger("cate")
 
@@ -37,6 +37,9 @@ def problem_for(error: BaseException) -> Problem:
         return problem(STATUSES.get(type(error), 422), error.code, error.message, **error.details)
     if isinstance(error, Unavailable):
         return problem(503, error.code, error.message)
+    if isinstance(error, Broken):
+        log.error("%s", error)
+        return problem(500, error.code, error.message)
     if is_disk_full(error):
         log.error("The disk is full: %s", error)
         return problem(507, "disk_full", "The server's disk is full. Free some space and retry.")

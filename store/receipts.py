@@ -17,27 +17,34 @@ class Receipt:
     fingerprint: str
 
 
+def made(connection: sa.Connection, receipt: Receipt) -> str | None:
+    """The id of what the key made when it was first used."""
+    earlier = connection.execute(sa.select(receipts).where(receipts.c.key == receipt.key)).first()
+    if earlier and earlier.fingerprint != receipt.fingerprint:
+        raise InputError(
+            "idempotency_key_reused",
+            "This Idempotency-Key was used for a different request. Give each request its own.",
+        )
+    return earlier.made if earlier else None
+
+
 def once(
     database: Database, connection: sa.Connection, receipt: Receipt | None, make: Callable[[], str]
 ) -> str:
     """The id that `make` returns, or the one that it returned when the key was first used."""
     if receipt is None:
         return make()
-    earlier = connection.execute(sa.select(receipts).where(receipts.c.key == receipt.key)).first()
-    if earlier is None:
-        made = make()
+    if (found := made(connection, receipt)) is None:
+        found = make()
         connection.execute(
             receipts.insert().values(
-                key=receipt.key, fingerprint=receipt.fingerprint, made=made, created_at=database.now
+                key=receipt.key,
+                fingerprint=receipt.fingerprint,
+                made=found,
+                created_at=database.now,
             )
         )
-        return made
-    if earlier.fingerprint != receipt.fingerprint:
-        raise InputError(
-            "idempotency_key_reused",
-            "This Idempotency-Key was used for a different request. Give each request its own.",
-        )
-    return earlier.made
+    return found
 
 
 def forget(connection: sa.Connection, made: str) -> None:

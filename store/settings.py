@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import psutil
 from pydantic import (
     ByteSize,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -15,25 +15,18 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from store.host import usable_cores, usable_memory
+
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 SCOPES = ("admin", "predict")
+# A path under which a proxy shows the service.
+PREFIX = r"(/[A-Za-z0-9_~-][A-Za-z0-9_.~-]*)*/?"
 
 Size = Annotated[ByteSize, Field(gt=0)]
 
 
-def usable_cores() -> int:
-    import joblib  # Slow to import. It honours both CPU affinity and a container's quota.
-
-    return joblib.cpu_count()
-
-
-def usable_memory(share: float) -> ByteSize:
-    """A share of the machine's memory, or of the container's when that is less."""
-    total = psutil.virtual_memory().total
-    quota = Path("/sys/fs/cgroup/memory.max")
-    if quota.exists() and (text := quota.read_text().strip()).isdigit():
-        total = min(total, int(text))
-    return ByteSize(share * total)
+def _share_of_memory(share: float) -> ByteSize:
+    return ByteSize(share * usable_memory())
 
 
 def parse_keys(text: str) -> dict[str, str]:
@@ -63,6 +56,8 @@ class Settings(BaseSettings):
     threads: PositiveInt = Field(default_factory=usable_cores)
     job_niceness: int = Field(19, ge=0, le=19)
     model_cache_bytes: Size = ByteSize(2 * GIB)
+    file_cache_bytes: Size = ByteSize(8 * GIB)
+    root_path: str = Field("", pattern=f"^{PREFIX}$")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     # A worker touches this file whenever it reports to the database, for a health check to read.
     heartbeat_file: Path | None = None
@@ -74,12 +69,13 @@ class Settings(BaseSettings):
     alias_seconds: PositiveFloat = 1
     orphan_seconds: PositiveFloat = 3600
     idempotency_seconds: PositiveFloat = 7 * 86400
+    drain_seconds: NonNegativeInt = 5
     shutdown_seconds: NonNegativeFloat = 5
 
     # Limits on data.
     max_upload_bytes: Size = ByteSize(8 * GIB)
     max_unpacked_bytes: Size = ByteSize(16 * GIB)
-    max_upload_memory: Size = Field(default_factory=lambda: usable_memory(0.4))
+    max_upload_memory: Size = Field(default_factory=lambda: _share_of_memory(0.4))
     max_upload_seconds: PositiveFloat = 1800
     max_rows: PositiveInt = 100_000_000
     max_columns: PositiveInt = 10_000
@@ -87,14 +83,17 @@ class Settings(BaseSettings):
     # Limits on a request.
     max_request_bytes: Size = ByteSize(256 * MIB)
     max_request_rows: PositiveInt = 1_000_000
+    max_options_bytes: Size = ByteSize(4 * MIB)
+    max_reply_numbers: PositiveInt = 20_000_000
     max_json_depth: PositiveInt = 32
+    max_silence_seconds: PositiveFloat = 30
 
     # Limits on a job.
     max_arms: PositiveInt = 50
     max_trees: PositiveInt = 20_000
     max_replicates: PositiveInt = 2_000
     max_job_seconds: PositiveFloat = 6 * 3600
-    max_job_memory: Size = Field(default_factory=lambda: usable_memory(0.8))
+    max_job_memory: Size = Field(default_factory=lambda: _share_of_memory(0.8))
 
     # Limits on load. All but the queue's are per API process.
     max_queued_jobs: PositiveInt = 1_000

@@ -92,7 +92,15 @@ class Versions:
             self._files.remove(folder)
         return version
 
-    def delete(self, ref: str, every_version: bool = False) -> None:
+    def delete(self, ref: str, every_version: bool = False) -> tuple[Version, ...]:
+        """Returns those that are gone."""
+        with self._database.room():
+            doomed = self._forget(ref, every_version)
+            for version in doomed:
+                self._files.remove(version.folder)
+        return doomed
+
+    def _forget(self, ref: str, every_version: bool) -> tuple[Version, ...]:
         name, _, tag = ref.partition("@")
         with self._database.write() as connection:
             doomed = [find(connection, self.kind, ref)]
@@ -110,8 +118,7 @@ class Versions:
                 numbered = versions.c.version == version.version
                 connection.execute(versions.delete().where(*_named(self.kind, name), numbered))
                 receipts.forget(connection, version.ref)
-        for version in doomed:
-            self._files.remove(version.folder)
+        return tuple(doomed)
 
     def aliases(self) -> dict[str, tuple[str, ...]]:
         """The aliases of each version that has any, by its `ref`."""
@@ -136,7 +143,7 @@ class Versions:
             )
 
     def delete_alias(self, name: str, alias: str) -> None:
-        with self._database.write() as connection:
+        with self._database.room(), self._database.write() as connection:
             removal = aliases.delete().where(*_aliased(self.kind, name, alias))
             if not (is_name(name) and is_name(alias) and connection.execute(removal).rowcount):
                 raise NotFound(f"The {self.kind} {name!r} has no alias {alias!r}.")

@@ -40,6 +40,7 @@ def guarded(tmp_path_factory, service, quick_model):
         "max_columns": 50,
         "max_request_bytes": "1MiB",
         "max_request_rows": 500,
+        "max_reply_numbers": 2000,
         "max_arms": 2,
         "max_trees": 100,
         "max_replicates": 20,
@@ -94,3 +95,10 @@ def cluster(tmp_path_factory, postgres, s3):
 @pytest.fixture(scope="session", params=["service", "cluster"])
 def each_service(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The engine's tests run beside those that share the services, each set in its own order."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(item.nodeid.startswith("tests/engine/"))))

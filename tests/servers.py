@@ -1,17 +1,20 @@
-"""Real Redis, PostgreSQL and S3 servers on loopback, for tests and benchmarks."""
+"""Real servers on loopback, for tests and benchmarks."""
 
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import botocore.config
 import botocore.exceptions
 import botocore.session
+import psutil
 import psycopg
 import pytest
 import redis
@@ -28,7 +31,7 @@ def program(name, *folders):
 
 
 class Server:
-    """A server in a folder of its own. Subclasses give `prepare` and `answers`."""
+    """A server in a folder of its own. Subclasses give `prepare`."""
 
     def __init__(self):
         self.port = free_port()
@@ -53,8 +56,26 @@ class Server:
     def start(self):
         self.process.start().await_true(self.answers, 90)
 
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
     def kill(self):
         self.process.kill()
+
+    @contextmanager
+    def frozen(self):
+        """It takes connections and bytes, and never answers."""
+        family = self.process.family()
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        try:
+            yield
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
 
 class Redis(Server):
@@ -103,10 +124,10 @@ class Postgres(Server):
             self.process.popen.send_signal(signal.SIGQUIT)
             self.process.popen.wait()
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"cate_{uuid.uuid4().hex}"
         with psycopg.connect(f"{self._url}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{self._url}/{name}"
 
 
@@ -140,7 +161,20 @@ class S3(Server):
         )
         credentials = [{"accessKey": key, "secretKey": secret}]
         identity = {"name": key, "credentials": credentials, "actions": ["Admin"]}
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        # Two more keys, with the same secret: one with rights under a prefix, and one that reads.
+        rights = {
+            "prefixed": [f"{action}:cate/own/*" for action in ("Read", "Write", "List")],
+            "reader": ["Read:cate", "List:cate"],
+        }
+        others = [
+            {
+                "name": name,
+                "credentials": [{"accessKey": name, "secretKey": secret}],
+                "actions": own,
+            }
+            for name, own in rights.items()
+        ]
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity, *others]}))
         ports = ("master.port", "volume.port", "filer.port")
         options = {name: free_port() for port in ports for name in (port, f"{port}.grpc")} | {
             "dir": self.folder,
@@ -185,3 +219,48 @@ class S3(Server):
 
     def new_storage(self):
         return f"s3://cate/{uuid.uuid4().hex}"
+
+
+class PgBouncer(Server):
+    """In transaction mode, with one server connection for all its clients to share."""
+
+    def __init__(self, postgres):
+        super().__init__()
+        self._postgres = postgres
+
+    def prepare(self):
+        (self.folder / "users").write_text('"cate" ""')
+        (self.folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        self.folder.chmod(0o755)
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        command = [program("pgbouncer", "/usr/sbin"), "ini"]
+        return Process(command, self.folder / "log", cwd=self.folder, **user)
+
+    def through(self, url):
+        return url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+
+class Nginx(Server):
+    """Shows a service under a prefix."""
+
+    def __init__(self, upstream, prefix):
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._location = (
+            f"location {prefix}/ {{ proxy_pass {upstream}/; proxy_buffering off; "
+            f"proxy_set_header Host $http_host; proxy_set_header X-Forwarded-Prefix {prefix}; }}"
+        )
+
+    def prepare(self):
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (self.folder / "conf").write_text(
+            "daemon off; master_process off; pid pid; events {} http { access_log off; "
+            + "".join(f"{kind}_temp_path .; " for kind in kinds)
+            + f"server {{ listen 127.0.0.1:{self.port}; {self._location} }} }}"
+        )
+        command = [program("nginx", "/usr/sbin"), "-p", str(self.folder), "-c", "conf", "-e", "log"]
+        return Process(command, self.folder / "log")

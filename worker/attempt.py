@@ -11,16 +11,15 @@ from typing import TypeVar
 
 import polars as pl
 
-from engine.model.file import load
 from engine.model.model import Model
-from store.contents import read_columns
+from store.contents import model_of, read_columns
 from store.datasets import DATA_FILE
 from store.errors import Unavailable
 from store.jobs import Job
 from store.leases import Outcome
 from store.problems import problem_for
 from store.store import Store
-from store.versions import MODEL_FILE, Version
+from store.versions import Version
 from worker.child import Send
 
 Result = TypeVar("Result")
@@ -64,7 +63,7 @@ class Attempt:
         return patiently(partial(self.store.versions(kind).get, ref))
 
     def model(self, version: Version) -> Model:
-        return load(self.file(version.folder, MODEL_FILE))
+        return model_of(version, self.file)
 
     def run(self, work: Callable[["Attempt"], Outcome]) -> None:
         """Do the work, store its files and publish it; or record why it failed."""

@@ -14,7 +14,14 @@ from typing import Any, Literal
 import psutil
 
 Send = Callable[[Any], None]
+Method = Literal["fork", "forkserver", "spawn"]
 POLL_SECONDS = 0.025
+
+
+def without_allocator_threads() -> None:
+    """For a process that will fork, before it imports polars or Arrow, which would start them."""
+    for variable in ("_RJEM_MALLOC_CONF", "JE_ARROW_MALLOC_CONF"):
+        os.environ[variable] = "background_thread:false"
 
 
 class Exceeded(Exception):
@@ -25,9 +32,7 @@ class Exceeded(Exception):
 class Child:
     """Runs `work(send, *args)`. Leaving the `with` block kills it, if it still runs."""
 
-    def __init__(
-        self, method: Literal["fork", "forkserver"], work: Callable[..., None], *args: Any
-    ) -> None:
+    def __init__(self, method: Method, work: Callable[..., None], *args: Any) -> None:
         context: Any = multiprocessing.get_context(method)
         self._pipe, theirs = context.Pipe()
         inherited = self._pipe if method == "fork" else None

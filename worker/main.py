@@ -4,10 +4,13 @@ import gc
 import logging
 import os
 import signal
+from contextlib import suppress
 
-from store.errors import SetupError
+from store.errors import SetupError, Unavailable
 from store.settings import Settings
 from store.store import Store
+from worker.child import without_allocator_threads
+from worker.queues.launchers import launcher_for
 
 log = logging.getLogger("cate.worker")
 
@@ -17,7 +20,10 @@ def work(settings: Settings, parent: int | None = None) -> None:
     os.nice(settings.job_niceness)
     # polars reads this as it is imported, so nothing above may import it.
     os.environ.setdefault("POLARS_MAX_THREADS", str(settings.threads))
+    without_allocator_threads()
     store = Store(settings)
+    with suppress(Unavailable):
+        launcher_for(store).check()
     try:
         from worker.jobs import kinds
     except OSError as error:

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,13 +25,15 @@ from store.names import new_id
 from store.problems import Problem, problem, problem_for
 from store.store import Store
 from worker.attempt import Attempt
-from worker.child import Child, Exceeded, Send
+from worker.child import Child, Exceeded, Method, Send
 from worker.queues.launchers import launcher_for
 from worker.queues.sweep import LOST
 
 log = logging.getLogger("cate.worker")
 
 HEARTBEAT_SECONDS = 0.25
+# On macOS a forked child crashes in system libraries that libpq or a proxy look-up has used.
+START_METHOD: Method = "spawn" if sys.platform == "darwin" else "fork"
 
 
 class Supervisor:
@@ -62,7 +65,7 @@ class Supervisor:
         """Tell the API, every so often, that this worker exists."""
         if time.monotonic() - self._reported > self.store.settings.lease_seconds / 4:
             self._reported = time.monotonic()
-            self.store.scratch.clean()
+            self.store.clean_host()
             with suppress(Unavailable, OSError):
                 self.store.leases.report_worker(self._name)
                 if path := self.store.settings.heartbeat_file:
@@ -88,7 +91,8 @@ class Supervisor:
         try:
             with self.store.scratch.folder() as scratch:
                 self.store.database.close()
-                with Child("fork", self._work, job, scratch) as child:
+                work = self.store, self._kinds[job.kind], job, scratch
+                with Child(START_METHOD, _work, *work) as child:
                     log.info("Started a %s job in process %d", job.kind, child.pid)
                     record = self._watch(job, child)
                     # A heartbeat may find the job published before its process says so.
@@ -101,9 +105,6 @@ class Supervisor:
         if record:
             record()
             self._launcher.announce(job.id)
-
-    def _work(self, send: Send, job: Job, scratch: Path) -> None:
-        Attempt(self.store, job, scratch, send).run(self._kinds[job.kind])
 
     def _watch(self, job: Job, child: Child) -> Callable[[], None] | None:
         """Follow the attempt to its end. Returns what to record once its process is dead."""
@@ -148,3 +149,11 @@ class Supervisor:
             f"The job passed its {limit} limit of {allowed}. Use fewer rows, columns, trees or "
             "replicates, or raise the limit.",
         )
+
+
+def _work(
+    send: Send, store: Store, run: Callable[[Attempt], Outcome], job: Job, scratch: Path
+) -> None:
+    logs.configure(store.settings.log_level)
+    logs.context.set({"job": job.id, "attempt": job.attempt})
+    Attempt(store, job, scratch, send).run(run)

@@ -11,6 +11,7 @@ from app import examples
 from app.reading import capped, convert_upload
 from app.service import Shared
 from app.uploads import file_body, receive_file
+from app.web.prefix import link
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import CLEAN_UP, json_router
 from app.web.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_path
@@ -74,6 +75,8 @@ async def upload_dataset(
 
     def store(upload: Path) -> Dataset:
         receipt = receipt_for(request, key, upload)
+        if made := service.store.made_for(receipt):
+            return service.store.datasets.get(made)
         converted, kept = upload.with_name(DATA_FILE), upload.with_name("kept")
         summary = capped(service.settings, convert_upload, upload, converted, reading)
         kept.mkdir()
@@ -81,10 +84,11 @@ async def upload_dataset(
         upload.unlink()
         return service.store.datasets.add(kept, options.name, summary, receipt)
 
-    with service.uploads, service.store.scratch.folder() as scratch:
+    service.uploads.hold(request)
+    with service.store.scratch.folder() as scratch:
         await receive_file(request, scratch / "upload")
         dataset = await service.read(store, scratch / "upload")
-    response.headers["Location"] = f"/v1/datasets/{dataset.id}"
+    response.headers["Location"] = link(request, f"/v1/datasets/{dataset.id}")
     return DatasetView.model_validate(_fields(dataset))
 
 

@@ -1,7 +1,7 @@
 """The routes that answer online with an action: an arm, or a price."""
 
 from functools import lru_cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from app import examples
 from app.batch import Batch, Rows, answer, rows_body
-from app.body import json_reply
+from app.json.writing import rows_reply
 from app.served import MODELS, POLICIES
 from app.service import service_of
 from app.web.routing import direct_router
@@ -22,6 +22,7 @@ from engine.decisions.prices.best import best_prices, check_pricing, search_cost
 from engine.decisions.prices.request import Pricing
 from engine.table.feature import Feature
 from engine.table.hashing import hash_keys
+from engine.table.schema import read_list
 
 router = direct_router()
 
@@ -37,6 +38,8 @@ EXAMPLE_PRICES = {
 
 
 class DecideRequest(Rows):
+    PER_ROW: ClassVar = ("eligible_arms",)
+
     eligible_arms: list[Arm] | list[list[Arm]] | None = Field(
         None,
         description="The arms that may be given, for all rows or for each. List control too "
@@ -106,18 +109,19 @@ async def decide(request: Request, ref: Annotated[str, in_path(REF, EXAMPLE)]) -
         keys = None if name is None else hash_keys(batch.column(name), name)
         found = model.predict(batch.features, intervals=False, threads=batch.threads)
         made = policy.decide(batch.features, found.supported, eligible, options.explore, keys)
-        return json_reply(
+        return rows_reply(
             {
                 "policy": loaded.version.ref,
                 "model": pinned,
-                "arm": policy.labels[made.arm].tolist(),
+                "arm": policy.labels[made.arm],
                 "net_gain": made.net_gain,
                 "probabilities": dict(zip(policy.arms, made.probabilities, strict=True)),
                 "warnings": [*batch.warnings, *found.warnings, *made.warnings],
-            }
+            },
+            batch.numbers,
         )
 
-    return await answer(request, model, DecideRequest, reply)
+    return await answer(request, model, DecideRequest, reply, lambda _: 2 + len(policy.arms))
 
 
 @lru_cache(maxsize=256)
@@ -130,7 +134,9 @@ def _numbers(batch: Batch, name: str) -> Floats:
     if not len(cells):
         return np.empty(0)
     reader = _number_reader(name[:200])
-    return reader.read_column(cells) if isinstance(cells, pl.Series) else reader.read_values(cells)
+    if isinstance(cells, pl.Series):
+        return reader.read_column(cells)
+    return read_list(reader, cells, np.empty(len(cells)))
 
 
 @router.post(
@@ -155,8 +161,7 @@ async def find_prices(request: Request, ref: Annotated[str, in_path(REF, "demand
             "objective": options.objective,
             "level": options.level,
         }
-        return json_reply(about | found)
+        return rows_reply(about | found, batch.numbers)
 
-    return await answer(
-        request, model, PricesRequest, reply, extra_cost=partial(search_cost, model)
-    )
+    width, cost = 4 + 5 * len(model.effects), partial(search_cost, model)
+    return await answer(request, model, PricesRequest, reply, lambda _: width, extra_cost=cost)

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Annotated, Any
 
-from fastapi import Body
+from fastapi import Body, Request
 from pydantic import BaseModel, Field
 
 from app.served import MODELS
@@ -74,6 +74,7 @@ class EvaluationRequest(EvaluationOptions):
 
 @router.post("/v1/models/{ref}/groups", tags=["Decisions"], response_model=GroupsReply)
 async def compare_groups(
+    request: Request,
     service: Shared,
     ref: ModelRef,
     body: Annotated[GroupOptions, Body(openapi_examples=example({"by": ["age"]}))],
@@ -97,12 +98,12 @@ async def compare_groups(
             frame = read_columns(fetch(dataset.folder, DATA_FILE), names or present[:1])
             return group_effects(loaded.value, evidence, frame[evidence.rows], body)
 
-    with service.batches:
-        return {"model": version.ref, **await service.compute(work)}
+    return {"model": version.ref, **await service.compute(request, work)}
 
 
 @router.post("/v1/models/{ref}/evaluations", tags=["Decisions"], status_code=202)
 async def evaluate_model(
+    http: Request,
     service: Shared,
     start: Start,
     ref: ModelRef,
@@ -139,6 +140,10 @@ async def evaluate_model(
                     raise
         return request
 
-    with service.batches:
-        request = await service.compute(check)
-    return await start("evaluate", request, dataset=request["dataset"], model=request["model"])
+    async def plan() -> dict[str, Any]:
+        request = await service.compute(http, check)
+        # The reply may wait a minute for the job.
+        service.batches.release(http)
+        return request
+
+    return await start("evaluate", plan)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from app import metrics
 from app.service import Shared
 from app.web.routing import json_router
-from store.errors import Unavailable
+from store.errors import ServerError, SetupError
 
 router = json_router()
 
@@ -25,10 +25,11 @@ class Liveness(BaseModel):
 class Readiness(BaseModel):
     ready: bool
     status: Literal["ok", "degraded", "unavailable", "starting", "stopping"] = Field(
-        description="`degraded`: every request is served, but jobs wait for Redis or a worker."
+        description="`degraded`: jobs wait for Redis or a worker, or some limit is `full`."
     )
     checks: dict[str, bool] = Field(description="Whether database, storage and queue answer.")
     workers: int = Field(description="Workers that are running jobs or ready to.")
+    full: list[str] = Field(description="The limits on open requests that have been reached.")
 
 
 @router.get("/health/live", tags=["Operations"])
@@ -44,7 +45,8 @@ async def check_ready(service: Shared, response: Response) -> Readiness:
     (database, workers), (storage, _), (queue, _) = await asyncio.gather(
         *map(_attempt, (store.leases.count_workers, store.files.check, service.launcher.check))
     )
-    status: Any = "ok" if queue and workers else "degraded"
+    full = [s.setting for s in (service.requests, service.batches, service.uploads) if not s.free]
+    status: Any = "ok" if queue and workers and not full else "degraded"
     if service.draining or not service.warm:
         status = "stopping" if service.draining else "starting"
     elif not (database and storage):
@@ -54,13 +56,13 @@ async def check_ready(service: Shared, response: Response) -> Readiness:
         response.status_code = 503
         response.headers["Retry-After"] = "1"
     checks = {"database": database, "storage": storage, "queue": queue}
-    return Readiness(ready=ready, status=status, checks=checks, workers=workers or 0)
+    return Readiness(ready=ready, status=status, checks=checks, workers=workers or 0, full=full)
 
 
 async def _attempt(check: Callable[[], Any]) -> tuple[bool, Any]:
     try:
         return True, await asyncio.wait_for(asyncio.to_thread(check), CHECK_SECONDS)
-    except (Unavailable, TimeoutError):
+    except (ServerError, SetupError, TimeoutError):
         return False, None
 
 

@@ -1,5 +1,6 @@
 """The Open Inference Protocol, which Triton's and KServe's clients speak."""
 
+from functools import partial
 from importlib.metadata import version as installed_version
 from typing import Annotated, Any
 
@@ -9,17 +10,16 @@ from pydantic import BaseModel, Field
 
 from app import examples
 from app.batch import Batch, Data, answer
-from app.body import json_reply
 from app.cache import Loaded
-from app.routes.predict import STATISTICS, PredictRequest, predicted
+from app.json.writing import json_reply
+from app.routes.predict import STATISTICS, PredictRequest, predicted, width
 from app.served import MODELS
-from app.service import service_of
+from app.service import Service, service_of
 from app.tensors import HEADER_LENGTH, InferRequest, read_request, tensor_reply
 from app.web.routing import binary, direct_router, schema_of
 from app.web.schemas import EXAMPLE, REF, example, in_path
 from engine.model.model import Model
 from store.errors import Unavailable
-from store.settings import Settings
 
 router = direct_router()
 
@@ -116,10 +116,10 @@ async def _infer(request: Request, name: str, version: str | None) -> Response:
     model = loaded.value
     asked: InferRequest
 
-    def decode(body: bytes, settings: Settings) -> tuple[Data, dict[str, Any]]:
+    def decode(body: bytearray, service: Service) -> tuple[Data, dict[str, Any]]:
         nonlocal asked
         length = request.headers.get(HEADER_LENGTH)
-        asked, data = read_request(body, length, model.schema.names, settings)
+        asked, data = read_request(body, length, model.schema.names, service.settings)
         # Clients add parameters of their own, such as a timeout.
         given = asked.parameters or {}
         return data, {key: given[key] for key in ("level", "intervals") if key in given}
@@ -136,7 +136,7 @@ async def _infer(request: Request, name: str, version: str | None) -> Response:
         identity = {} if asked.id is None else {"id": asked.id}
         return tensor_reply({**head, **identity, "parameters": parameters}, asked, arrays)
 
-    return await answer(request, model, PredictRequest, reply, decode)
+    return await answer(request, model, PredictRequest, reply, partial(width, model), decode)
 
 
 def _add_routes(suffix: str, method: str, handle: Any, title: str, **options: Any) -> None:

@@ -5,13 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 from starlette.concurrency import run_in_threadpool
 
 from app.service import Shared
 from app.web.downloads import download
-from app.web.jobs import JobView, Prefer, follow, settled, show
+from app.web.jobs import JobView, Prefer, follow, settled, show, view
 from app.web.routing import CLEAN_UP, binary, json_router
 from app.web.schemas import Limit, Listing, Offset, in_path
 from store.errors import NotFound
@@ -25,36 +25,48 @@ KEEP_ALIVE_SECONDS = 15
 
 @router.get("/v1/jobs", tags=["Jobs"])
 def list_jobs(
-    service: Shared, limit: Limit = 100, offset: Offset = 0, status: Status | None = None
+    request: Request,
+    service: Shared,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    status: Status | None = None,
 ) -> Listing[JobView]:
     """Jobs, newest first."""
     page = service.store.jobs.list(limit, offset, status)
-    items = [JobView.model_validate(job, from_attributes=True) for job in page.items]
+    items = [view(request, job) for job in page.items]
     return Listing(items=items, total=page.total, limit=limit, offset=offset)
 
 
 @router.get("/v1/jobs/{id}", tags=["Jobs"])
-async def get_job(service: Shared, id: JobId, prefer: Prefer = None) -> JobView:
+async def get_job(request: Request, service: Shared, id: JobId, prefer: Prefer = None) -> JobView:
     """A job's progress, and its result or error."""
-    return await settled(service, await run_in_threadpool(service.store.jobs.get, id), prefer)
+    return await settled(request, await run_in_threadpool(service.store.jobs.get, id), prefer)
 
 
 @router.get(
     "/v1/jobs/{id}/events",
     tags=["Jobs"],
     response_class=Response,
-    responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
+    responses={
+        200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}},
+        204: {"description": "`Last-Event-ID` is that of the job's last event."},
+    },
 )
-async def follow_job(service: Shared, id: JobId) -> Response:
+async def follow_job(request: Request, service: Shared, id: JobId) -> Response:
     """The job as a server-sent event, now and at each change. The stream ends when it does."""
-    first = await run_in_threadpool(service.store.jobs.get, id)
+    # EventSource comes back with the last id that it got, until a 204 stops it.
+    seen, _, status = request.headers.get("last-event-id", "").partition(":")
+    first = await run_in_threadpool(service.store.jobs.get, seen if seen and id == LATEST else id)
+    if first.finished and (seen, status) == (first.id, first.status):
+        return Response(status_code=204)
 
     async def events() -> AsyncIterator[bytes]:
         last, sent = None, 0.0
         async for job in follow(service, first, math.inf):
             state = (job.status, job.stage, job.progress, job.attempt)
             if state != last:
-                yield format_sse_event(data_str=show(service, job).model_dump_json())
+                data = show(request, job).model_dump_json()
+                yield format_sse_event(data_str=data, id=f"{job.id}:{job.status}")
             elif time.monotonic() - sent > KEEP_ALIVE_SECONDS:
                 yield format_sse_event(comment="waiting")
             else:
@@ -66,9 +78,9 @@ async def follow_job(service: Shared, id: JobId) -> Response:
 
 
 @router.post("/v1/jobs/{id}/cancel", tags=["Jobs"])
-async def cancel_job(service: Shared, id: JobId) -> JobView:
+async def cancel_job(request: Request, service: Shared, id: JobId) -> JobView:
     """Stop a job that waits or runs. One that has ended stays as it is."""
-    return show(service, await run_in_threadpool(service.store.jobs.cancel, id))
+    return show(request, await run_in_threadpool(service.store.jobs.cancel, id))
 
 
 @router.get(
@@ -86,7 +98,10 @@ def download_job_file(
     job = service.store.jobs.get(id)
     if job.status != "succeeded" or not job.folder:
         raise NotFound(f"Job {job.id} ({job.kind}, {job.status}) has no files.")
-    return download(service.store.files, job.folder, name, name)
+    # By the record, so that a file which the storage has lost is not blamed on the caller.
+    if name != (made := (job.result or {})["url"].rpartition("/")[2]):
+        raise NotFound(f"There is no file {name!r}. The job's file is {made}.")
+    return download(*service.store.files.stream(job.folder, name), name)
 
 
 @router.delete("/v1/jobs/{id}", tags=[CLEAN_UP], status_code=204)

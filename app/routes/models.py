@@ -14,14 +14,17 @@ from app.service import Shared
 from app.uploads import file_body, receive_file
 from app.web.downloads import download
 from app.web.jobs import JobView, Start
+from app.web.prefix import link
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import binary, json_router
 from app.web.schemas import ModelRef, Name, Notice, Open, VersionView
 from engine.model.file import load
+from engine.model.rare_labels import without_rare_labels
 from engine.spec import registry
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import TableSummary
+from store.contents import exported
 from store.versions import MODEL, MODEL_FILE, Draft
 
 router = json_router()
@@ -76,8 +79,7 @@ async def fit_model(
         spec = resolved.model_dump(mode="json", exclude={"name", "dataset"})
         return {"name": body.name, "dataset": dataset.id, "spec": spec}
 
-    request = await run_in_threadpool(check)
-    return await start("fit", request, dataset=request["dataset"])
+    return await start("fit", lambda: run_in_threadpool(check))
 
 
 add_version_routes(router, MODELS, "models", ModelView, ("Models", "Releases"))
@@ -97,7 +99,7 @@ def export_model(service: Shared, ref: ModelRef) -> Response:
     version = service.store.models.get(ref)
     codes = {warning["code"] for warning in version.record["warnings"]}
     name = version.ref + "-with-training-rows" * ("holds_training_rows" in codes)
-    return download(service.store.files, version.folder, MODEL_FILE, f"{name}.safetensors")
+    return download(*exported(service.store, version), f"{name}.safetensors")
 
 
 @router.post(
@@ -117,17 +119,19 @@ async def import_model(
     """Check an exported file, and store it as the next version of `name`."""
 
     def store(path: Path) -> dict[str, Any]:
-        draft = Draft(MODEL, name, warmed(load(path)).describe())
-        version = service.store.models.add(path.parent, draft, receipt_for(request, key, path))
+        record = without_rare_labels(warmed(load(path)).describe(), {})
+        receipt = receipt_for(request, key, path)
+        version = service.store.models.add(path.parent, Draft(MODEL, name, record), receipt)
         return describe(service.store.models, version)
 
-    with service.uploads, service.store.scratch.folder() as scratch:
+    service.uploads.hold(request)
+    with service.store.scratch.folder() as scratch:
         path = scratch / "kept" / MODEL_FILE
         path.parent.mkdir()
         await receive_file(request, path)
         model = await service.read(store, path)
     service.changed(name)
-    response.headers["Location"] = f"/v1/models/{model['model']}"
+    response.headers["Location"] = link(request, f"/v1/models/{model['model']}")
     return model
 
 

@@ -1,6 +1,7 @@
 """The routes that give pages for people."""
 
 from cachetools import LRUCache
+from fastapi import Request
 from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -9,6 +10,7 @@ from app.pages.report import Plot, draw
 from app.pages.verdict import verdict
 from app.served import MODELS
 from app.service import Shared
+from app.web.prefix import link
 from app.web.routing import json_router
 from app.web.schemas import ModelRef
 from engine.core.errors import InputError
@@ -23,11 +25,12 @@ _DRAWN: LRUCache[str, list[tuple[str, list[Plot]]]] = LRUCache(16)
 
 
 @router.get("/", include_in_schema=False)
-def show_home(service: Shared) -> HTMLResponse:
+def show_home(request: Request, service: Shared) -> HTMLResponse:
     store = service.store
     jobs, policies = store.jobs.list(LISTED), store.policies
     return page(
         "home.html",
+        base=link(request, "/"),
         datasets=store.datasets.list(LISTED),
         models=store.models.list(LISTED),
         model_aliases=store.models.aliases(),
@@ -39,7 +42,7 @@ def show_home(service: Shared) -> HTMLResponse:
 
 
 @router.get("/v1/models/{ref}/report", tags=["Decisions"], response_class=HTMLResponse)
-async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
+async def show_report(request: Request, service: Shared, ref: ModelRef) -> HTMLResponse:
     """One self-contained page: a verdict in plain words, plots, assumptions and warnings."""
     loaded = await service.loaded(MODELS, ref)
     version, model = loaded.version, loaded.value
@@ -48,8 +51,7 @@ async def show_report(service: Shared, ref: ModelRef) -> HTMLResponse:
     latest = {policy.name: policy for policy in driven}
     try:
         if (sections := _DRAWN.get(version.folder)) is None:
-            with service.batches:
-                sections = _DRAWN[version.folder] = await service.compute(draw, model)
+            sections = _DRAWN[version.folder] = await service.compute(request, draw, model)
         return await run_in_threadpool(
             page,
             "report.html",

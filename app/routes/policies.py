@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 
 from app.routes.versions import add_version_routes
 from app.served import MODELS, POLICIES
-from app.service import Shared
+from app.service import Service, Shared
 from app.web.jobs import JobView, Start
 from app.web.routing import json_router
 from app.web.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
@@ -57,6 +57,10 @@ async def learn_policy(
     body: Annotated[PolicyRequest, Body(openapi_examples=example(EXAMPLE_POLICY))],
 ) -> JobView:
     """Start a job that learns who gets which arm, as the next version of `name`."""
+    return await start(POLICY, lambda: _plan_policy(service, body))
+
+
+async def _plan_policy(service: Service, body: PolicyRequest) -> dict[str, Any]:
     loaded = await service.loaded(MODELS, body.model)
     dataset = await run_in_threadpool(training_dataset, service.store, loaded.version)
     if dataset and body.budget:
@@ -66,8 +70,7 @@ async def learn_policy(
         raise no_training_rows(loaded.version, "A budget or a tree")
     dataset_id, model = dataset.id if dataset else None, loaded.version.ref
     options = body.model_dump(mode="json", exclude={"name", "model"})
-    request = {"name": body.name, "model": model, "dataset": dataset_id, "options": options}
-    return await start(POLICY, request, dataset=dataset_id, model=model)
+    return {"name": body.name, "model": model, "dataset": dataset_id, "options": options}
 
 
 add_version_routes(router, POLICIES, "policies", PolicyView, ("Decisions", "Decisions"))
@@ -83,6 +86,10 @@ async def score_dataset(
     ],
 ) -> JobView:
     """Start a job that writes each row's effects or decision to a file. Its `url` is the result."""
+    return await start("score", lambda: _plan_scores(service, ref, body))
+
+
+async def _plan_scores(service: Service, ref: str, body: ScoreRequest) -> dict[str, Any]:
     model = await service.loaded(MODELS, ref)
     policy = None if body.policy is None else await service.loaded(POLICIES, body.policy)
     if policy and policy.version.pins != model.version.ref:
@@ -93,10 +100,9 @@ async def score_dataset(
         )
     dataset = await run_in_threadpool(service.store.datasets.get, body.dataset)
     options = body.settled(model.value, policy.value if policy else None, dataset.column_names)
-    request = {
+    return {
         "model": model.version.ref,
         "policy": policy.version.ref if policy else None,
         "dataset": dataset.id,
         "options": options.model_dump(mode="json", exclude={"dataset", "policy"}),
     }
-    return await start("score", request, dataset=dataset.id, model=model.version.ref)

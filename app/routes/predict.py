@@ -1,5 +1,6 @@
 """The route that predicts effects."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -7,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from app import examples
 from app.batch import Batch, Rows, answer, rows_body
-from app.body import json_reply
+from app.json.writing import rows_reply
 from app.served import MODELS
 from app.service import service_of
 from app.tables import ARROW_STREAM, arrow_reply
@@ -43,6 +44,10 @@ class PredictReply(BaseModel):
     interval_method: str | None
     effects: list[Effect]
     warnings: list[Notice]
+
+
+def width(model: Model, options: PredictRequest) -> int:
+    return len(model.effects) * (len(STATISTICS) if options.intervals else 1)
 
 
 def predicted(
@@ -86,6 +91,6 @@ async def predict(request: Request, ref: ModelRef) -> Response:
             effect | {name: arrays[name][place] if name in arrays else None for name in STATISTICS}
             for place, effect in effects
         ]
-        return json_reply(about)
+        return rows_reply(about, batch.numbers)
 
-    return await answer(request, loaded.value, PredictRequest, reply)
+    return await answer(request, loaded.value, PredictRequest, reply, partial(width, loaded.value))

@@ -108,5 +108,6 @@ def add_version_routes(
         every: Annotated[bool, Query(alias="all", description="Delete every version.")] = False,
     ) -> None:
         """Delete a version that nothing points at. Its number is never used again."""
-        await run_in_threadpool(service.store.versions(one).delete, ref, every)
+        for version in await run_in_threadpool(service.store.versions(one).delete, ref, every):
+            service.cache(kind).drop(version.folder)
         service.changed(ref.partition("@")[0])

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-from fastapi import Body
+from fastapi import Body, Request, Response
 from pydantic import BaseModel, Field
 
 from app import examples
+from app.json.writing import rows_reply
 from app.served import MODELS
 from app.service import Shared
 from app.web.routing import json_router
@@ -47,22 +48,22 @@ class WeightsReply(BaseModel):
     warnings: list[Notice]
 
 
-@router.post("/v1/models/{ref}/weights", tags=["Predict"])
+@router.post("/v1/models/{ref}/weights", tags=["Predict"], response_model=WeightsReply)
 async def weights(
+    request: Request,
     service: Shared,
     ref: Annotated[str, in_path(REF, "demand")],
     body: Annotated[
         WeightsRequest, Body(openapi_examples=example({"rows": examples.ROWS[:1], "limit": 10}))
     ],
-) -> WeightsReply:
+) -> Response:
     """For trees and forests: the training rows behind one prediction, and their weights."""
     loaded = await service.loaded(MODELS, ref)
     check_weighs(loaded.value)
-    with service.batches:
-        return await service.compute(_weigh, service.store, loaded.version, loaded.value, body)
+    return await service.compute(request, _weigh, service.store, loaded.version, loaded.value, body)
 
 
-def _weigh(store: Store, version: Version, model: Model, body: WeightsRequest) -> WeightsReply:
+def _weigh(store: Store, version: Version, model: Model, body: WeightsRequest) -> Response:
     features, warnings = model.schema.encode_rows(body.rows)
     frame = _training_table(store, version, model)
     prepared = prepare(frame, model.spec)
@@ -70,17 +71,18 @@ def _weigh(store: Store, version: Version, model: Model, body: WeightsRequest) -
     used = np.flatnonzero(found)
     heaviest = used[np.argsort(-found[used], kind="stable")[: body.limit]]
     rows, id_column = prepared.rows[heaviest], model.spec.id_column
-    return WeightsReply.model_validate(
+    return rows_reply(
         {
             "model": version.ref,
             "dataset": version.dataset,
-            "rows": rows.tolist(),
+            "rows": rows,
             "ids": frame[id_column].gather(rows).to_list() if id_column else None,
-            "weights": found[heaviest].tolist(),
+            "weights": found[heaviest],
             "count": len(used),
             "effective_size": effective_size(found),
             "warnings": warnings,
-        }
+        },
+        3 * len(rows),
     )
 
 

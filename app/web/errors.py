@@ -9,7 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
-from app.body import json_reply
+from app.json.writing import json_reply
+from app.web.prefix import route_path
 from store.problems import Problem, problem, problem_for
 
 RETRY_SECONDS = 1
@@ -33,7 +34,7 @@ def error_reply(request: Request, error: Exception) -> Response:
     if status == 401:
         browser = "text/html" in request.headers.get("accept", "")
         headers["WWW-Authenticate"] = 'Basic realm="API key as password"' if browser else "Bearer"
-    if request.scope["path"].startswith("/v2"):
+    if route_path(request.scope).startswith("/v2"):
         return json_reply({"error": reason["detail"]}, 400 if status == 422 else status, headers)
     return json_reply(reason, status, headers, "application/problem+json")
 
@@ -55,7 +56,7 @@ def _refused(request: Request, error: HTTPException) -> tuple[Problem, dict[str,
 
 
 def _accepts(request: Request, method: str) -> bool:
-    scope = {"type": "http", "path": request.scope["path"], "method": method, "headers": []}
+    scope = {"type": "http", "path": route_path(request.scope), "method": method, "headers": []}
     return any(route.matches(dict(scope))[0] == Match.FULL for route in request.app.routes)
 
 

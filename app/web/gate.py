@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from fastapi import Request
@@ -11,9 +12,10 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import metrics
-from app.service import Service, Slots
+from app.service import Service
 from app.web.access import PROBES, Access
 from app.web.errors import METHODS, error_reply
+from app.web.prefix import apply_prefix
 from app.web.routing import DirectRoute
 from store import logs
 from store.errors import Unavailable
@@ -27,7 +29,7 @@ class Gate:
         self._direct = [r for r in routes if isinstance(r, DirectRoute) and r.methods == {"POST"}]
         self._service = service
         self._access = Access(service.settings.keys)
-        self._open = Slots(service.settings.max_open_requests, "CATE_MAX_OPEN_REQUESTS")
+        self._prefix = service.settings.root_path
         self._logged = service.settings.log_level in ("debug", "info")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,11 +37,16 @@ class Gate:
             return await self._app(scope, receive, send)
         began = time.perf_counter()
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        if len(headers) < len(scope["headers"]):
+            headers = _joined(scope["headers"])
+            scope["headers"] = list(headers.items())
+        if prefix := self._prefix or headers.get(b"x-forwarded-prefix", b"").decode("latin-1"):
+            path = apply_prefix(scope, prefix)
         request_id = headers.get(b"x-request-id", b"")
         if not REQUEST_ID.fullmatch(request_id):
             request_id = b"%016x" % random.getrandbits(64)
         logs.context.set({"request_id": request_id.decode()})
-        scope["service"] = self._service
+        scope["service"], scope["slots"] = self._service, set()
         probe = PROBES.fullmatch(path)
         status = 0
 
@@ -56,8 +63,8 @@ class Gate:
                 await self._app(scope, receive, reply)
             else:
                 self._access.check(method, path, headers)
-                with self._open:
-                    await self._dispatch(scope, receive, reply)
+                self._service.requests.hold(scope)
+                await self._dispatch(path, scope, receive, reply)
         except (Exception, asyncio.CancelledError) as error:
             if status:
                 raise
@@ -65,6 +72,8 @@ class Gate:
                 error = Unavailable("shutting_down", "The service is stopping. Try again.")
             await error_reply(Request(scope), error)(scope, receive, reply)
         finally:
+            for slots in list(scope["slots"]):
+                slots.release(scope)
             seconds = time.perf_counter() - began
             route = getattr(scope.get("route"), "path", "")
             metrics.timer(method if method in METHODS else "", route, status).observe(seconds)
@@ -75,11 +84,19 @@ class Gate:
                 )
         return None
 
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _dispatch(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         # FastAPI's own way to a route costs as much as a forest's prediction.
         for route in self._direct if scope["method"] == "POST" else ():
-            if match := route.path_regex.match(scope["path"]):
+            if match := route.path_regex.match(path):
                 scope["route"] = route
                 response = await route.endpoint(Request(scope, receive), **match.groupdict())
                 return await response(scope, receive, send)
         return await self._app(scope, receive, send)
+
+
+def _joined(lines: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """Several lines of one header mean what one line with commas does."""
+    values = defaultdict(list)
+    for name, value in lines:
+        values[name].append(value)
+    return {name: b", ".join(each) for name, each in values.items()}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fastapi import Header, Request
 
+from app.web.prefix import route_path
 from store.receipts import Receipt
 
 IdempotencyKey = Annotated[
@@ -25,5 +26,6 @@ def receipt_for(request: Request, key: str | None, content: bytes | Path) -> Rec
             fingerprint = hashlib.file_digest(file, "sha256")
     else:
         fingerprint = hashlib.sha256(content)
-    fingerprint.update(b"\n%b?%b" % (request.scope["path"].encode(), request.scope["query_string"]))
+    query = request.scope["query_string"]
+    fingerprint.update(b"\n%b?%b" % (route_path(request.scope).encode(), query))
     return Receipt(hashlib.sha256(key.encode()).hexdigest(), fingerprint.hexdigest())

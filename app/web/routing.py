@@ -6,8 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
 
-from app.body import parse_json, read_body
+from app.body import read_body
+from app.json.reading import Document, plain
 from app.service import service_of
 
 Handler = Callable[[Request], Any]
@@ -26,10 +28,17 @@ class JsonRoute(APIRoute):
 
         async def handle_json(request: Request) -> Response:
             settings = service_of(request).settings
-            body = await read_body(request, settings)
+            body = await read_body(
+                request,
+                *min(
+                    (settings.max_options_bytes, "CATE_MAX_OPTIONS_BYTES"),
+                    (settings.max_request_bytes, "CATE_MAX_REQUEST_BYTES"),
+                ),
+            ) or bytearray(b"{}")
             headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
             request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
-            return await handle(_Parsed(request, body, parse_json(body or b"{}", settings)))
+            value = await run_in_threadpool(lambda: plain(Document(body, settings).root()))
+            return await handle(_Parsed(request, bytes(body), value))
 
         return handle_json
 
@@ -37,7 +46,7 @@ class JsonRoute(APIRoute):
 class _Parsed(Request):
     def __init__(self, request: Request, body: bytes, value: Any) -> None:
         super().__init__(request.scope, request.receive)
-        self._content, self._value = body or b"{}", value
+        self._content, self._value = body, value
 
     async def body(self) -> bytes:
         return self._content

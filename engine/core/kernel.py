@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -42,7 +43,10 @@ def kernel(function: Function) -> Function:
     numba.config.CACHE_DIR = str(_CACHE / digest[:16])  # type: ignore[attr-defined]
     try:
         # A closure has no stable key; it is cached inside the kernel that calls it.
-        cache = function.__closure__ is None
-        return cast(Function, numba.njit(function, nogil=True, cache=cache, error_model="numpy"))
+        compiled = numba.njit(function, nogil=True, error_model="numpy")
+        if function.__closure__ is None:
+            with suppress(RuntimeError):  # No folder can be written: each process compiles.
+                compiled.enable_caching()
+        return cast(Function, compiled)
     finally:
         numba.config.CACHE_DIR = before  # type: ignore[attr-defined]

@@ -57,7 +57,7 @@ def profile(
     if feature.labels is None:
         bins: Ints = quantile_bins(values, sampling, int(np.clip(sampling.rows // 400, 3, 10)))
     else:
-        names = feature.labels[:_PROFILE_LABELS]
+        names = [feature.label(code) for code in range(len(feature.labels[:_PROFILE_LABELS]))]
         bins = np.nan_to_num(values).clip(max=len(names)).astype(np.int64)
     bins[gaps] = _PROFILE_LABELS + 1
     observed = np.full(len(values), np.nan) if scores is None else scores

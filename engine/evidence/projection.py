@@ -29,7 +29,9 @@ def linear_terms(features: Floats, described: Sequence[Feature]) -> tuple[list[J
             columns.append(np.where(gaps, feature.median or 0.0, values))
         else:
             shown = feature.labels[:LABELS]
-            flags += [({"label": shown[code]}, values == code) for code in range(1, len(shown))]
+            flags += [
+                ({"label": feature.label(code)}, values == code) for code in range(1, len(shown))
+            ]
             flags.append(({"other_labels": True}, values >= len(shown)))
         for name, flag in [*flags, ({"missing": True}, gaps)]:
             if flag.sum() >= LEAST_ROWS:

@@ -21,6 +21,7 @@ _MAX_ROUNDS = 1000
 _STEP = 5  # rounds between looks at the held-out loss
 _PATIENCE = 3  # looks without a gain
 _LUCK = 4.0
+_THREAD = threading.local()
 
 
 def tune(options: Boosting, task: Task, run: Run, base: Tuned | None = None) -> Tuned:
@@ -125,6 +126,12 @@ def binned(inputs: Inputs) -> lightgbm.Dataset:
         return inputs.shared["lightgbm"]
 
 
+def _silence_thread() -> None:
+    """LightGBM keeps its verbosity per thread. Setting it on a booster would reseed its draws."""
+    if not hasattr(_THREAD, "silent"):
+        _THREAD.silent = lightgbm.Dataset(np.zeros((1, 1)), params=_FIXED).construct()
+
+
 class _Training:
     """One booster on some rows. A numeric target is standardised, so that units never matter."""
 
@@ -174,8 +181,7 @@ class _Training:
         if not self._booster:
             return 0.0
         if rounds > 0:
-            # LightGBM keeps its verbosity per thread, and this may be a new one.
-            self._booster.reset_parameter({"verbose": -1})
+            _silence_thread()
         for _ in range(rounds):
             self._booster.update()
         self._rounds += max(rounds, 0)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from engine.core.arrays import Array, Floats, Ints
+from engine.core.arrays import Array, Bools, Floats, Ints
 from engine.model.inputs import Inputs, Widths
 from engine.model.parts import expect, part, require
 
@@ -15,6 +15,12 @@ def cell_keys(values: Floats) -> Array:
     # Adding to zero turns −0 into 0.
     padded[:, 1:] += np.where(np.isnan(values), np.inf, values)
     return padded.view(f"S{8 * padded.shape[1]}")[:, 0]
+
+
+def _single_keys(values: Floats) -> Array:
+    """Only small fractions are rounded: ids and dates must stay apart."""
+    rounded = np.abs(values) < 2**10
+    return cell_keys(np.where(rounded, np.where(rounded, values, 0).astype(np.float32), values))
 
 
 @part
@@ -33,13 +39,21 @@ class Cells:
         return 0.2
 
     @cached_property
-    def _keys(self) -> Array:
-        return cell_keys(self.values)
+    def _keys(self) -> list[tuple[Array, Ints]]:
+        keys = cell_keys(self.values), _single_keys(self.values)
+        return [np.unique(each, return_index=True) for each in keys]
 
     def __call__(self, inputs: Inputs) -> Floats:
-        wanted = cell_keys(inputs.values)
-        place = self._keys.searchsorted(wanted).clip(max=len(self._keys) - 1)
-        return np.where((self._keys[place] == wanted)[:, None], self.table[place], np.nan)
+        found, missed = self._find(cell_keys(inputs.values), *self._keys[0])
+        if missed.any():
+            # Either the training file or the request may have held its numbers in single precision.
+            found[missed] = self._find(_single_keys(inputs.values[missed]), *self._keys[1])[0]
+        return found
+
+    def _find(self, wanted: Array, keys: Array, rows: Ints) -> tuple[Floats, Bools]:
+        place = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+        missed = keys[place] != wanted
+        return np.where(missed[:, None], np.nan, self.table[rows[place]]), missed
 
     def check(self, widths: Widths) -> None:
         expect(self.values, np.float64, None, widths.values)

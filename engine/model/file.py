@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import mmap
 import zlib
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +15,7 @@ import engine.model.cells
 import engine.model.forest  # these define parts that a file can name
 import engine.model.orthogonal.predict  # noqa: F401
 from engine.core.arrays import Array
-from engine.core.errors import InputError
+from engine.core.errors import InputError, LimitError
 from engine.model.effects import Allowance
 from engine.model.inputs import Binning
 from engine.model.model import Model
@@ -27,6 +26,8 @@ from engine.table.schema import FeatureSchema
 
 # Each format adds to the one before: 2 the part `Picked`, and 3 the fields that have defaults.
 FORMAT_VERSION = 3
+# A safetensors header may take 100 MB, and quoting the manifest in it adds up to a quarter.
+_LONGEST_MANIFEST = 75_000_000
 _PART_FIELDS = ("binning", "predictor", "shift", "allowance", "doubt", "doses")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
@@ -70,24 +71,31 @@ class _Manifest(BaseModel):
 
 
 def save(model: Model, path: Path | str) -> None:
+    Path(path).write_bytes(serialized(model))
+
+
+def serialized(model: Model) -> bytes:
     arrays: dict[str, Array] = {}
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     fields["features"] = fields.pop("schema")
     fields["spec"] = model.spec.model_dump(include=set(ModelSpec.model_fields))
     fields |= {name: _describe(fields[name], arrays) for name in _PART_FIELDS}
     manifest = _Manifest(**fields).model_dump_json()
+    if len(manifest.encode()) > _LONGEST_MANIFEST:
+        message = "The features have too many labels for one model. Leave out those that are ids."
+        raise LimitError("too_many_labels", message)
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "manifest": manifest,
         "checksum": _checksum(manifest, arrays),
     }
-    safetensors.numpy.save_file(arrays, path, metadata)
+    return safetensors.numpy.save(arrays, metadata)
 
 
 def load(path: Path | str) -> Model:
-    """The arrays stay mapped from the file, so processes that serve one model share them."""
+    """The model holds nothing of the file, so whatever becomes of that cannot harm it."""
     try:
-        metadata, arrays = _map(path)
+        metadata, arrays = _read(path)
         if not 1 <= int(metadata["format_version"]) <= FORMAT_VERSION:
             raise InputError(
                 "model_format",
@@ -109,15 +117,14 @@ def load(path: Path | str) -> Model:
         raise InputError("bad_model_file", message) from error
 
 
-def _map(path: Path | str) -> tuple[dict[str, str], dict[str, Array]]:
-    # The library checks the header and the offsets, but its arrays are copies.
-    with safetensors.safe_open(path, "numpy"), open(path, "rb") as file:
-        # Copy-on-write, because numba would compile every kernel again for read-only arrays.
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    start = 8 + int.from_bytes(memory[:8], "little")
-    header = json.loads(memory[8:start])
-    metadata = header.pop("__metadata__")
-    data = np.frombuffer(memory, np.uint8)[start:]
+def _read(path: Path | str) -> tuple[dict[str, str], dict[str, Array]]:
+    # The library checks the header and the offsets, but holds the GIL while it copies arrays.
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata, memory = file.metadata(), np.fromfile(path, np.uint8)
+    start = 8 + int.from_bytes(memory[:8].data, "little")
+    header = json.loads(memory[8:start].tobytes())
+    del header["__metadata__"]
+    data = memory[start:]
     arrays = {
         name: data[slice(*entry["data_offsets"])]
         .view(_DTYPES[entry["dtype"]])

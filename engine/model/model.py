@@ -19,7 +19,6 @@ from engine.table.schema import FeatureSchema
 from engine.table.wording import LISTED_ROWS, row_list
 
 _BLOCK = 1024
-_UNLISTED: Any = {"features": {"__all__": {"further_labels"}}}
 # Warnings of the fit that change what every prediction means.
 _REPEATED = ("variance_weighted", "weak_instrument", "poor_overlap")
 _ABOUT_ROWS = {
@@ -92,7 +91,7 @@ class Model:
     def describe(self) -> dict[str, Any]:
         return {
             "spec": self.spec.model_dump(mode="json"),
-            "schema": self.schema.model_dump(mode="json", exclude=_UNLISTED),
+            "schema": {"features": [feature.described() for feature in self.schema.features]},
             "arms": list(self.arms),
             "effects": self.effects,
             "interval_method": self.interval_method,

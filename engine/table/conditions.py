@@ -16,7 +16,7 @@ def shown(feature: Feature, value: float) -> str | float | bool | None:
     if math.isnan(value):
         return None
     if feature.labels is not None:
-        return feature.labels[int(value)] if value < len(feature.labels) else POOLED
+        return feature.label(int(value)) if value < len(feature.labels) else POOLED
     if feature.type == "date" and -719_000 < value < 2_932_000:
         moment = datetime(1970, 1, 1) + timedelta(seconds=round(value * 86_400))
         return moment.isoformat().removesuffix("T00:00:00")

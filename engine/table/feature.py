@@ -16,9 +16,12 @@ from engine.core.errors import InputError, Notice, notice
 from engine.table.columns import LARGEST, ColumnType, as_numbers, tidy, unreadable
 from engine.table.distinct import factorize
 from engine.table.labels import (
+    hashed_key,
+    is_hidden,
     label_key,
     label_positions,
     label_text,
+    number_twins,
 )
 from engine.table.spelling import LABEL_GAPS, Spelling
 from engine.table.wording import LISTED_ROWS, quoted, row_list
@@ -40,10 +43,13 @@ class Feature(BaseModel):
     median: float | None = Field(None, description="Stands in for a null if training saw none.")
     labels: list[str] | None = Field(None, description="The labels, the commonest first.")
     rare_labels: list[str] | None = Field(
-        [], description="Labels that share one last code; null when there are too many to list."
+        [], description="Labels that share one last code; null when there are some, unlisted."
     )
     further_labels: list[str] = Field(
         [], description="Labels with codes beyond that one. Trees and rules count them as rare."
+    )
+    hidden_labels: int | None = Field(
+        None, description="How many labels too few rows hold to be listed. They still match."
     )
     spelling: Spelling | None = Field(None, description="How values sent as text are read.")
 
@@ -65,6 +71,19 @@ class Feature(BaseModel):
         if self.minimum is None or self.maximum is None:
             return math.inf, -math.inf
         return self.minimum, self.maximum
+
+    def label(self, code: int) -> str:
+        """As it may be shown."""
+        label = (self.labels or [])[code]
+        return hidden_label(code) if is_hidden(label) else label
+
+    def described(self) -> dict[str, Any]:
+        """What a model says of it."""
+        found = self.model_dump(mode="json", exclude={"further_labels"})
+        if self.labels is not None:
+            found["labels"] = [label for label in self.labels if not is_hidden(label)]
+            found["rare_labels"] = None if self.rare_labels else self.rare_labels
+        return found
 
     def read_column(self, column: pl.Series) -> Floats:
         """Numbers or label codes, not yet reviewed."""
@@ -184,7 +203,18 @@ class Feature(BaseModel):
     def _code(self, value: object) -> float:
         if value is None or value != value:
             return math.nan
-        return self._code_of_key.get(label_key(label_text(value)), UNSEEN)
+        for each in number_twins(value) if isinstance(value, float) else (value,):
+            key = label_key(label_text(each))
+            code = self._code_of_key.get(key)
+            if code is None:
+                code = self._code_of_key.get(hashed_key(key, self.name))
+            if code is not None:
+                return code
+        return UNSEEN
+
+
+def hidden_label(code: int) -> str:
+    return f"(rare label {code + 1})"
 
 
 def _floats(numbers: Sequence[Any]) -> Floats:

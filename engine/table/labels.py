@@ -1,9 +1,12 @@
 """Labels: their text, and which spellings are the same label."""
 
+import hashlib
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from datetime import datetime, time
 
+import numpy as np
 import polars as pl
 
 from engine.core.errors import Notice, notice
@@ -11,6 +14,11 @@ from engine.table.columns import tidy
 from engine.table.distinct import count_values
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS
 from engine.table.wording import listed, quoted
+
+# A label that fewer rows hold is not readable from a model.
+FEW_ROWS = 10
+_LONGEST_KEPT = 200
+_HASH = re.compile(r"#[0-9a-f]{24}")
 
 
 def label_text(value: object) -> str:
@@ -31,7 +39,7 @@ def label_key(label: str) -> str:
 
 def label_positions(labels: Iterable[str]) -> dict[str, int]:
     """Each label's position by its key. "yes" also answers to "true", as files mix the two."""
-    positions = {label_key(label): position for position, label in enumerate(labels)}
+    positions = {kept_key(label): position for position, label in enumerate(labels)}
     for word, meaning in BOOLEANS.items():
         if word in positions:
             for other in (other for other in BOOLEANS if BOOLEANS[other] == meaning):
@@ -51,9 +59,19 @@ def find_label(value: object, labels: list[str] | tuple[str, ...]) -> int | None
     if key in BOOLEANS:
         return positions.get(str(int(BOOLEANS[key])))
     try:
-        return positions.get(label_text(float(key)))
+        keys = map(label_text, number_twins(float(key)))
     except ValueError:
         return None
+    return next((positions[each] for each in keys if each in positions), None)
+
+
+def number_twins(number: float) -> list[float]:
+    """The number, and what it is taken for in single precision: 0.1 and 0.10000000149 are twins."""
+    if number.is_integer() or not abs(number) < 2**24:
+        return [number]
+    single = np.float32(number)
+    twins = [float(single), float(str(single))]
+    return [number, *twins] if number in twins else [number]
 
 
 def count_labels(column: pl.Series) -> dict[str, int]:
@@ -79,12 +97,43 @@ def merge_spellings(name: str, counts: Mapping[str, int]) -> tuple[dict[str, int
         label = spellings.setdefault(label_key(spelling), spelling)
         totals[label] = totals.get(label, 0) + counts[spelling]
         if label != spelling:
-            merged.append(spelling)
+            merged.append((spelling, label))
     ranked = dict(sorted(totals.items(), key=lambda item: (-item[1], label_key(item[0]))))
     if not merged:
         return ranked, []
+    common = [spelling for spelling, label in merged if totals[label] >= FEW_ROWS]
+    return ranked, [merged_notice(name, common)]
+
+
+def merged_notice(name: str, spellings: list[str]) -> Notice:
+    such = f": {listed(spellings)} joined their commoner spellings" if spellings else ""
     message = (
-        f"In column {quoted(name)}, labels that differ only in case or spaces count as one: "
-        f"{listed(merged)} joined their commoner spellings."
+        f"In column {quoted(name)}, labels that differ only in case or spaces count as one{such}."
     )
-    return ranked, [notice("labels_merged", message, column=name)]
+    return notice("labels_merged", message, column=name)
+
+
+def seal(label: str, column: str, rows: int = 0) -> str:
+    """What a model keeps of a label that `rows` rows hold: only a hash, if it may name a person.
+
+    A long label is cut short, and is then matched by its hash too.
+    """
+    key = label_key(label)
+    if key in BOOLEANS or (rows >= FEW_ROWS and len(label) <= _LONGEST_KEPT):
+        return label
+    shown = f"{label[: _LONGEST_KEPT // 2]}… " if rows >= FEW_ROWS else ""
+    return shown + hashed_key(key, column)
+
+
+def hashed_key(key: str, column: str) -> str:
+    text = f"{column}\0{key}".encode(errors="surrogatepass")
+    return "#" + hashlib.blake2b(text, digest_size=12).hexdigest()
+
+
+def is_hidden(label: str) -> bool:
+    return _HASH.fullmatch(label) is not None
+
+
+def kept_key(label: str) -> str:
+    """The key of a label as a model keeps it."""
+    return label[-25:] if label[-25:-24] == "#" and is_hidden(label[-25:]) else label_key(label)

@@ -6,7 +6,7 @@ import polars as pl
 from engine.core.errors import Notice, notice
 from engine.table.columns import ColumnType, as_numbers, column_type, tidy
 from engine.table.feature import Feature
-from engine.table.labels import count_labels, merge_spellings
+from engine.table.labels import count_labels, is_hidden, merge_spellings, seal
 from engine.table.spelling import Spelling
 from engine.table.wording import quoted
 
@@ -21,6 +21,7 @@ def learn_feature(
     categorical: bool = False,
     spelling: Spelling | None = None,
     most: int = MOST_LISTED,
+    sealed: bool = True,
 ) -> tuple[Feature, list[Notice]]:
     """Past the `most` commonest labels, the rest share one code."""
     column = tidy(column)
@@ -37,6 +38,8 @@ def learn_feature(
             f"({rows:,} rows) are pooled and count as one."
         )
         notices.append(notice("labels_pooled", message, column=name, labels=len(rare), count=rows))
+    if sealed:
+        labels = [seal(label, name, counts[label]) for label in labels[:most]]
     return Feature(
         name=name,
         type=kind,
@@ -44,6 +47,7 @@ def learn_feature(
         labels=labels[: MAX_LABELS - many],
         rare_labels=None if many else [],
         further_labels=labels[MAX_LABELS - many : most],
+        hidden_labels=sum(map(is_hidden, labels)),
         spelling=spelling,
     ), notices
 

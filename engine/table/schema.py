@@ -1,9 +1,10 @@
 """A model's features, bound by name and encoded as one matrix."""
 
+import re
 import struct
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import starmap
+from itertools import chain, islice, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -20,6 +21,8 @@ from engine.table.wording import listed, near_match, quoted
 Encoded = tuple[Floats, list[Notice]]
 
 _BLOCK_CELLS = 2**19
+# Python values are read this many at a time, which holds the GIL for well under a millisecond.
+_OBJECTS = 2**13
 
 
 class FeatureSchema(BaseModel):
@@ -38,17 +41,17 @@ class FeatureSchema(BaseModel):
         """Per feature, how many label codes it has; 0 for a number."""
         return np.array([feature.codes for feature in self.features], np.int64)
 
-    def encode_rows(self, rows: Sequence[Mapping[str, Any]]) -> Encoded:
-        if not self.features or not rows:
+    def encode_rows(self, rows: Collection[Mapping[str, Any]]) -> Encoded:
+        """`rows` is passed over once, and only a block of it is held at a time."""
+        if not self.features or not len(rows):
             return np.empty((len(rows), len(self.features))), []
         try:
-            # Numbers are packed row by row, as is a single row once its labels and dates are read.
-            if len(rows) == 1 or not self._worded:
-                try:
-                    return self._reviewed(np.frombuffer(self._packed(rows)).reshape(len(rows), -1))
-                except struct.error:
-                    pass  # A null or some text: read column by column.
-            columns = list(zip(*map(self._pick, rows), strict=True))
+            picked = map(self._pick, rows)
+            if len(rows) == 1:
+                return self._reviewed(self._read_rows(list(picked)))
+            size = _OBJECTS // len(self.features) + 1
+            shape = len(rows), len(self.features)
+            return self._reviewed(_in_blocks(self._read_rows, picked, np.empty(shape), size))
         except (KeyError, TypeError):
             for position, row in enumerate(rows):
                 if not isinstance(row, Mapping):
@@ -56,27 +59,30 @@ class FeatureSchema(BaseModel):
                     raise InputError("invalid_row", message, row=position) from None
                 self._require(row, f"Row {position}")
             raise
-        return self._encode_lists(columns, len(rows))
 
-    def encode_columns(self, columns: Mapping[str, Sequence[Any]]) -> Encoded:
+    def encode_columns(self, columns: Mapping[str, Any]) -> Encoded:
         self._require(columns, "The request")
         # With no features, the other columns still say how many rows are asked for.
-        names = self.names or list(columns)
-        for name in names:
-            if not isinstance(columns[name], list | tuple):
+        given = {name: columns[name] for name in self.names or columns}
+        first = next(iter(given), "")
+        for name, values in given.items():
+            if isinstance(values, str | bytes) or not isinstance(values, Sequence | np.ndarray):
                 message = f"Column {quoted(name)} must be a list of values."
                 raise InputError("invalid_column", message, column=name)
-            if len(columns[name]) != len(columns[names[0]]):
+            if len(values) != len(given[first]):
                 raise InputError(
                     "unequal_columns",
-                    f"Column {quoted(name)} has {len(columns[name])} values and "
-                    f"{quoted(names[0])} has {len(columns[names[0]])}. Give each one per row.",
+                    f"Column {quoted(name)} has {len(values)} values and {quoted(first)} has "
+                    f"{len(given[first])}. Give each one per row.",
                     column=name,
                 )
-        rows = len(columns[names[0]]) if names else 0
+        rows = len(given[first]) if given else 0
         if rows == 1:
-            return self.encode_rows([{name: columns[name][0] for name in names}])
-        return self._encode_lists([columns[name] for name in self.names], rows)
+            return self.encode_rows([{name: next(_cells(cells)) for name, cells in given.items()}])
+        by_feature = np.empty((len(self.features), rows))
+        for feature, target in zip(self.features, by_feature, strict=True):
+            read_list(feature, given[feature.name], target)
+        return self._reviewed(np.ascontiguousarray(by_feature.T))
 
     def encode_frame(self, frame: pl.DataFrame, rows: Ints | None = None) -> Encoded:
         """All of the table, or some rows in rising order, without a copy of it."""
@@ -100,12 +106,15 @@ class FeatureSchema(BaseModel):
             matrix[block, places] = part.to_numpy()
         return self._reviewed(matrix)
 
-    def _encode_lists(self, columns: Sequence[Sequence[Any]], rows: int) -> Encoded:
-        by_feature = np.empty((len(self.features), rows))
-        if rows:
-            for position, feature in enumerate(self.features):
-                by_feature[position] = feature.read_values(columns[position])
-        return self._reviewed(np.ascontiguousarray(by_feature.T))
+    def _read_rows(self, rows: list[tuple[Any, ...]]) -> Floats:
+        # Numbers are packed row by row, as is a single row once its labels and dates are read.
+        if len(rows) == 1 or not self._worded:
+            try:
+                return np.frombuffer(self._packed(rows)).reshape(len(rows), -1)
+            except struct.error:
+                pass  # A null or some text: read column by column.
+        columns = zip(self.features, zip(*rows, strict=True), strict=True)
+        return np.column_stack([feature.read_values(cells) for feature, cells in columns])
 
     def _reviewed(self, matrix: Floats) -> Encoded:
         low, high = self._bounds
@@ -140,11 +149,10 @@ class FeatureSchema(BaseModel):
         names = self.names
         return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
 
-    def _packed(self, rows: Sequence[Mapping[str, Any]]) -> bytearray:
+    def _packed(self, rows: list[tuple[Any, ...]]) -> bytearray:
         if not self._worded:
-            return bytearray().join(starmap(self._pack, map(self._pick, rows)))
-        (row,) = rows
-        cells = list(self._pick(row))
+            return bytearray().join(starmap(self._pack, rows))
+        cells = list(rows[0])
         for position, feature in self._worded:
             cells[position] = feature.read_values((cells[position],))[0]
         return bytearray(self._pack(*cells))
@@ -171,3 +179,31 @@ class FeatureSchema(BaseModel):
     def _bounds(self) -> tuple[Floats, Floats]:
         low, high = np.array([feature.bounds for feature in self.features]).reshape(-1, 2).T
         return low.copy(), high.copy()
+
+
+def read_list(feature: Feature, values: Any, target: Floats) -> Floats:
+    """`read_values` of a sequence of any length."""
+    return _in_blocks(feature.read_values, _cells(values), target, _OBJECTS)
+
+
+def _cells(values: Any) -> Iterator[Any]:
+    if not isinstance(values, np.ndarray):
+        return iter(values)
+    starts = range(0, len(values), _OBJECTS)
+    return chain.from_iterable(values[start : start + _OBJECTS].tolist() for start in starts)
+
+
+def _in_blocks(
+    read: Callable[[list[Any]], Floats], rows: Iterator[Any], target: Floats, size: int
+) -> Floats:
+    for start in range(0, len(target), size):
+        block = list(islice(rows, size))
+        try:
+            target[start : start + size] = read(block)
+        except InputError as error:
+            if (row := error.details.get("row")) is None:
+                raise
+            # The reader counted from the start of the block.
+            message = re.sub(rf"\b([Rr]ow) {row}\b", rf"\1 {start + row}", error.message, count=1)
+            raise InputError(error.code, message, **error.details | {"row": start + row}) from None
+    return target

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app import examples
-from app.body import check_depth
+from app.json.reading import Document
 from bench.service import until
 from engine.core.errors import InputError
 from store.settings import Settings
@@ -95,6 +95,14 @@ def test_rows_per_request_in_every_form(http):
     assert http.post(PREDICT, json={"rows": frame.head(500).to_dicts()}).is_success
 
 
+def test_a_reply_is_limited_by_its_numbers(service, guarded, http):
+    model = service.fit(**spec(treatment={"column": "region", "control": "west"}, features=["age"]))
+    path = f"/v1/models/{copy_model(service, model['model'], guarded, new_name())}/predict"
+    body = {"columns": {"age": [30] * 251}}
+    assert refused(http.post(path, json=body), 413, "CATE_MAX_REPLY_NUMBERS")["limit"] == 250
+    assert http.post(path, json=body | {"intervals": False}).is_success
+
+
 def test_json_depth(http):
     for path in (PREDICT, "/v1/models"):
         for depth in (40, 100_000):
@@ -115,10 +123,10 @@ def depth_of(value):
 @settings(derandomize=True, deadline=None, database=None)
 @given(VALUES)
 def test_depth_is_exact_whatever_the_strings_hold(value):
-    text, depth = json.dumps([value]).encode(), 1 + depth_of(value)
-    check_depth(text, depth)
+    text, depth = bytearray(json.dumps([[value]]).encode()), 2 + depth_of(value)
+    assert Document(text, Settings(max_json_depth=depth)).root() == [[value]]
     with pytest.raises(InputError):
-        check_depth(text, depth - 1)
+        Document(text, Settings(max_json_depth=depth - 1)).root()
 
 
 def test_specs_past_a_limit_are_refused_before_queueing(http):

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -44,6 +45,14 @@ def test_aliases_move_under_load_across_processes(cluster, tmp_path):
                 f"{other.url}/v1/models/{name}/predict", json={"rows": ROWS}, trust_env=False
             )
         assert samples(other)[("cate_predicted_rows_total",)] == (len(replies) + 10) * len(ROWS)
+
+        # A dead process's cache is no longer counted.
+        (folder,) = cluster.folder.glob("cate-*/metrics")
+        (dead := subprocess.Popen(["true"])).wait()
+        gauge = next(folder.glob("gauge_live*"))
+        shutil.copy(gauge, left := folder / f"gauge_livemax_{dead.pid}.db")
+        samples(other)
+        assert gauge.exists() and not left.exists()
 
         family = other.process.family()
         other.process.kill(descendants=False)
@@ -96,6 +105,18 @@ def test_the_compose_file_is_valid_and_exposes_only_the_api():
     assert all("healthcheck" in service for service in services.values())
     assert shlex.join(services["worker"]["command"]) == "cate worker"
     assert "\nUSER cate\n" in (ROOT / "Dockerfile").read_text()
+
+
+def test_compose_passes_on_the_settings_in_its_env_file(tmp_path):
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    lines = "POSTGRES_PASSWORD=a CATE_API_KEYS=b CATE_MAX_JOB_MEMORY=3GiB CATE_DATA_DIR=/elsewhere"
+    (tmp_path / ".env").write_text(lines.replace(" ", "\n"))
+    command = [program("docker-compose"), "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, cwd=tmp_path))["services"]
+    for name, keys in (("api", "b"), ("worker", "")):
+        given = services[name]["environment"]
+        assert (given["CATE_MAX_JOB_MEMORY"], given["CATE_DATA_DIR"]) == ("3GiB", "/data")
+        assert given["CATE_API_KEYS"] == keys
 
 
 def test_a_worker_announces_the_end_of_each_job(each_service, monkeypatch):

@@ -6,7 +6,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import fsspec
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -21,18 +20,6 @@ from store.store import Store
 from store.versions import Draft
 
 LOST = {"detail": "lost"}
-
-
-@pytest.fixture(params=["one host", "many hosts"])
-def places(request, tmp_path, monkeypatch):
-    places = {"data_dir": tmp_path, "database_url": None, "storage_url": None}
-    if request.param == "many hosts":
-        postgres, s3 = map(request.getfixturevalue, ("postgres", "s3"))
-        places |= {"database_url": postgres.new_database(), "storage_url": s3.new_storage()}
-        for name, value in s3.environment.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setitem(fsspec.config.conf, "s3", s3.options)
-    return places
 
 
 @pytest.fixture
@@ -138,7 +125,7 @@ def test_a_pinned_model_stays_and_a_deleted_one_cannot_be_pinned(store):
         store.models.delete("m@1")
     policies.delete("p@1")
     store.models.delete("m@1")
-    assert store.files.folders() == []
+    assert not store.files.folders()
     with pytest.raises(NotFound, match="m@1"):
         policies.add(folder_with_file(store), draft)
 

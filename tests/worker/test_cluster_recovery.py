@@ -9,6 +9,8 @@ from contextlib import contextmanager, nullcontext
 import psutil
 import psycopg
 import pytest
+import rq
+from rq.serializers import JSONSerializer
 
 from app import examples
 from bench.service import until
@@ -80,6 +82,15 @@ def test_redis_loses_the_queue(cluster, fault):
             cluster.redis.start()
         for job in jobs:
             assert_one_sound_model(cluster, job, attempt=1)
+
+
+def test_an_entry_in_redis_can_run_nothing_of_its_own(cluster, tmp_path):
+    name = cluster.redis.client.keys("cate:api:*")[0].decode().replace(":api:", "-")
+    queue = rq.Queue(name, cluster.redis.client, serializer=JSONSerializer)
+    entry = queue.enqueue("os.mkdir", str(tmp_path / "made"), on_success=rq.Callback("os.abort"))
+    until(lambda: not cluster.redis.client.exists(entry.key))
+    assert_one_sound_model(cluster, submit(cluster), attempt=1)
+    assert not (tmp_path / "made").exists() and cluster.worker.running
 
 
 def test_the_database_is_down_for_longer_than_a_lease(cluster, postgres):

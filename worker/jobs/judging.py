@@ -18,9 +18,8 @@ from engine.decisions.unseen.rows import (
     read_unseen,
 )
 from engine.designs.sample.defaults import with_defaults
-from engine.model.file import load
-from store.contents import Fetch, Find, evidence_of, policy_of, read_columns
-from store.versions import MODEL, MODEL_FILE, POLICY
+from store.contents import Fetch, Find, evidence_of, model_of, policy_of, read_columns
+from store.versions import MODEL, POLICY
 
 HOLDOUT = "holdout"
 
@@ -42,7 +41,7 @@ class Judging:
         opened = {}
         for ref in dict.fromkeys(refs):
             version = find(MODEL, ref)
-            model = load(fetch(version.folder, MODEL_FILE))
+            model = model_of(version, fetch)
             same = version.dataset == request["dataset"]
             opened[ref] = Candidate(ref, model, evidence_of(version, fetch), same)
         candidates = [opened[ref] for ref in refs]

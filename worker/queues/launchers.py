@@ -23,7 +23,7 @@ class Launcher(Protocol):
         """See that each of these jobs will be started."""
 
     def check(self) -> None:
-        """Raise Unavailable if jobs cannot be started now."""
+        """Raise Unavailable if jobs cannot be started now, and SetupError if they never can."""
 
     def announce(self, job_id: str) -> None:
         """Tell every API process that the job may have ended. Never fails."""

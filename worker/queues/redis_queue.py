@@ -18,6 +18,8 @@ from store.store import Store
 log = logging.getLogger("cate.queue")
 
 API_KEY_PREFIX = "cate:api:"
+# RQ takes its jobs with BLMOVE, which came with it.
+OLDEST_REDIS = (6, 2)
 
 
 class RedisQueue:
@@ -28,6 +30,7 @@ class RedisQueue:
         try:
             self.redis = Redis.from_url(
                 store.settings.redis_url,
+                protocol=2,  # Any version speaks it, if only to say that it is too old.
                 socket_connect_timeout=2,
                 socket_timeout=timeout,
                 retry=Retry(NoBackoff(), 1),
@@ -52,7 +55,9 @@ class RedisQueue:
 
     def check(self) -> None:
         with _guarded():
-            self.redis.ping()
+            version = str(self.redis.info("server")["redis_version"])
+        if tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
+            raise SetupError(f"Redis is at version {version}, and 6.2 or later is needed.")
 
     def announce(self, job_id: str) -> None:
         with suppress(Unavailable), _guarded():
@@ -74,13 +79,9 @@ class RedisQueue:
 
     def _enqueue(self, job_id: str, at_front: bool = False) -> None:
         self.queue.enqueue(
-            "worker.queues.redis_worker.run",
-            job_id,
+            "cate",  # RQ wants a function, but the workers go by the id alone.
             job_id=f"{job_id}-{new_id()[:8]}",
-            job_timeout=-1,  # The supervisor keeps the time.
             at_front=at_front,
-            result_ttl=0,
-            failure_ttl=3600,
         )
 
 

@@ -3,12 +3,12 @@
 import logging
 import time
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 
 from redis import RedisError
-from rq import SimpleWorker
+from rq import Queue, SimpleWorker
 from rq.exceptions import StopRequested
+from rq.job import Job
 from rq.serializers import JSONSerializer
 
 from store.errors import SetupError, Unavailable
@@ -18,13 +18,6 @@ from worker.supervisor import Supervisor
 log = logging.getLogger("cate.worker")
 
 WAIT_SECONDS = 1
-current: ContextVar[Supervisor] = ContextVar("supervisor")
-
-
-def run(job_id: str) -> None:
-    """The function that every queue entry names."""
-    with suppress(Unavailable):
-        current.get().run(job_id)
 
 
 class Listener(SimpleWorker):
@@ -49,6 +42,16 @@ class Listener(SimpleWorker):
     def subscribe(self) -> None:
         """Cancelling goes through SQL, so RQ's command thread, a risk in a fork, is not needed."""
 
+    def execute_job(self, job: Job, queue: Queue) -> None:
+        """Take only the id: whoever can write to Redis could name any function or callback."""
+        queue.intermediate_queue.remove(job.id)
+        self.connection.delete(job.key)
+        with suppress(Unavailable):
+            self._supervisor.run(job.id.partition("-")[0])
+
+    def run_maintenance_tasks(self) -> None:
+        """The API's sweep restores lost jobs. RQ's own would run the callbacks that they name."""
+
     def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
         if pipeline is None:
             self._between_jobs()
@@ -64,7 +67,6 @@ class Listener(SimpleWorker):
 
 
 def work(supervisor: Supervisor) -> None:
-    current.set(supervisor)
     while not supervisor.stopping:
         # RQ's loop ends when Redis fails at the wrong moment, so it is begun again.
         try:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from store.errors import Unavailable
+from store.errors import ServerError, Unavailable
 from store.problems import problem
 from store.store import Store
 from worker.queues.launchers import Launcher
@@ -30,9 +30,10 @@ class Sweep:
 
     def start(self) -> None:
         settings = self._store.settings
-        # Two threads, so that slow storage never delays a lost job.
+        # A thread each, so that slow storage never delays a lost job.
         rounds = {
             self.restart_jobs: settings.sweep_seconds,
+            self._store.clean_host: min(60, settings.orphan_seconds / 4),
             self.clean: settings.orphan_seconds / 4,
         }
         for action, seconds in rounds.items():
@@ -61,7 +62,7 @@ class Sweep:
         while not self._stopped.is_set():
             try:
                 action()
-            except Unavailable:
+            except ServerError:
                 pass  # Logged where it was raised.
             except Exception:
                 log.exception("The sweep failed")

@@ -62,7 +62,7 @@ def group_rows(frame: pl.DataFrame, by: list[Cut], spec: ModelSpec, weight: Floa
     for cut in by:
         column = frame[cut.column]
         as_labels = cut.column in spec.categorical and not (cut.edges or cut.quantiles)
-        feature = learn_feature(column, as_labels, most=MAX_LABELS - 1)[0]
+        feature = learn_feature(column, as_labels, most=MAX_LABELS - 1, sealed=False)[0]
         codes, names = _levels(feature, feature.read_column(column), cut, weight)
         combined, of_row = np.unique(grouping.of_row * len(names) + codes, return_inverse=True)
         if len(combined) > MAX_GROUPS:

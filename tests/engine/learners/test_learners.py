@@ -54,3 +54,11 @@ def test_a_learner_learns_and_ignores_rows_without_weight(kind):
     tuned = learn(kind(), task, Run())
     for found in (tuned.out_of_fold(INPUTS, FOLDS, Run()), tuned.fit()(INPUTS)):
         assert np.mean((found[:, 0] - SIGNAL) ** 2) < 0.3 * SIGNAL.var()
+
+
+def test_random_splits_are_the_same_whether_trees_are_added_in_steps_or_at_once(capfd):
+    tuned = learn(
+        options.Boosting(random_splits=True), Task(INPUTS, Y, WEIGHT, FOLDS), Run(threads=2)
+    )
+    assert tuned.folds[1](INPUTS) == pytest.approx(tuned.fit(FOLDS != 1)(INPUTS))
+    assert "LightGBM" not in capfd.readouterr().out

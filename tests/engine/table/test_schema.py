@@ -49,7 +49,8 @@ def encode(request):
 def test_training_rows_are_encoded_without_warnings():
     schema = learn(TRAINING)
     matrix, warnings = schema.encode_frame(TRAINING)
-    assert schema.features[4].labels == ["Oslo", "Bern", "Rome"]
+    assert learn(pl.concat([TRAINING] * 10)).features[4].labels == ["Oslo", "Bern", "Rome"]
+    assert schema.features[4].hidden_labels == 3
     assert schema.label_counts.tolist() == [0, 0, 0, 0, 3, 3]
     assert_array_equal(matrix[1:3], [[30, np.nan, 0, 1, 0, 1], [90, 2000, 1, 2, 0, 1]])
     assert warnings == []

@@ -1,0 +1,1 @@
+"""The places where files are kept. `store.files` is the way to them."""
