@@ -1,31 +1,33 @@
 """Predictions, fits and alias moves while workers and Redis are killed: `python -m bench.soak`.
 
+Beside them come large bodies, callers that stall and 2,000 releases, all under 1,024 descriptors.
 It runs over Redis, PostgreSQL and S3, so it needs `redis-server`, PostgreSQL and `weed` on PATH.
 Leases and sweeps have their default lengths.
 """
 
 import argparse
 import random
+import socket
 import statistics
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import httpx
 import psutil
 
 from app import examples
-from bench.service import Process, Service, until
+from bench.service import CATE, Process, Service, until
 from tests.servers import S3, Postgres, Redis
 
 SEEDS = 4
 MIB = 2**20
-# Small, so that it fills early and any later growth of the process is a leak.
-CACHE_BYTES = 8 * MIB
+# The releases come first and stay loaded, so any later growth of the process is a leak.
+RELEASES, DESCRIPTORS, KEPT_FITS, LARGE_ROWS = 2000, 1024, 12, 200_000
 
 
 def spec(name: str, seed: int) -> dict[str, Any]:
@@ -45,6 +47,11 @@ class Soak:
         self.answers = [self._answer(service.fit(**spec("known", s))) for s in range(SEEDS)]
         self.seeds = {service.fit(**spec("soak", 0))["model"]: 0}
         self._point_at("soak@1")
+        self.kept = ["soak@1"]
+        small = service.fit(**spec("small", 0) | {"estimator": "dml"})
+        self.file = service.http.get("/v1/models/small/export").content, self._answer(small)
+        self.large = b'{"rows":%b}' % examples.table(LARGE_ROWS).write_json().encode()
+        self.large_answer = self._ask_large()
 
     def _answer(self, job: dict[str, Any]) -> Any:
         return self.service.predict(job["model"], rows=examples.ROWS)["effects"]
@@ -73,14 +80,56 @@ class Soak:
             return
         self.counts["retried"] += job["attempt"] > 1
         self.seeds[job["model"]] = seed
+        self.kept.append(job["model"])
 
     def _ended(self, job_id: str) -> dict[str, Any] | None:
         job = self.service.call("GET", f"/v1/jobs/{job_id}", headers={"Prefer": "wait=10"})
         return job if job["finished_at"] else None
 
     def move(self) -> None:
-        self._point_at(self.random.choice(list(self.seeds)))
+        doomed = self.kept[:-KEPT_FITS]
+        del self.kept[: len(doomed)]
+        self._point_at(self.random.choice(self.kept))
         self.counts["moves"] += 1
+        for ref in doomed:
+            self.service.call("DELETE", f"/v1/models/{ref}")
+
+    def release(self) -> None:
+        if self.counts["releases"] >= RELEASES:
+            self.done.wait()
+            return
+        file, answer = self.file
+        made = self.service.call("POST", "/v1/models/import?name=many", content=file)
+        self.service.call("PUT", "/v1/models/many/aliases/live", {"version": made["version"]})
+        reply = self.service.predict("many@live", rows=examples.ROWS)
+        right = (reply["model"], reply["effects"]) == (made["model"], answer)
+        self.counts.update(["releases", "right" if right else "wrong"])
+
+    def _ask_large(self) -> int:
+        reply = self.service.http.post("/v1/models/known@1/predict", content=self.large)
+        return hash(reply.raise_for_status().content)
+
+    def ask_large(self) -> None:
+        self.counts.update(
+            ["large", "right" if self._ask_large() == self.large_answer else "wrong"]
+        )
+
+    def stall(self) -> None:
+        """Uploads and batches that fall silent, and connections that never speak."""
+        head = "POST {} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n"
+        starts = [head.format("/v1/datasets")] * 12 + [head.format("/v1/models/soak/predict")] * 24
+        address = "127.0.0.1", self.service.http.base_url.port
+        with ExitStack() as stack:
+            callers = [
+                stack.enter_context(socket.create_connection(address, 60)) for _ in range(300)
+            ]
+            for caller, start in zip(callers, starts, strict=False):
+                caller.sendall(start.encode())
+            for caller in callers:
+                self.counts["stalled"] += 1
+                with suppress(TimeoutError):
+                    caller.recv(4096)
+                    self.counts["dropped"] += 1
 
     def kill(self) -> None:
         """Kill one thing. For a worker, time how long its job takes to run again."""
@@ -107,7 +156,9 @@ class Soak:
         return job if job["finished_at"] or job["attempt"] > attempt else None
 
     def measure(self) -> None:
-        self.memory.append(psutil.Process(self.service.process.pid).memory_info().rss)
+        api = psutil.Process(self.service.process.pid)
+        self.memory.append(api.memory_info().rss)
+        self.counts["descriptors"] = max(self.counts["descriptors"], api.num_fds())
 
     def run(self, seconds: float) -> None:
         def repeat(action: Callable[[], None], pause: float) -> None:
@@ -118,7 +169,7 @@ class Soak:
                 self.done.set()
 
         loops = [(self.predict, 0.01), (self.move, 1), (self.kill, 0), (self.measure, 1)]
-        loops += [(self.fit, 0)] * 3
+        loops += [(self.fit, 0)] * 3 + [(self.release, 0), (self.ask_large, 5), (self.stall, 1)]
         with ThreadPoolExecutor(len(loops)) as pool:
             started = [pool.submit(repeat, *loop) for loop in loops]
             self.done.wait(seconds)
@@ -137,6 +188,13 @@ def report(soak: Soak, seconds: float) -> bool:
         (f"Jobs lost, of {counts['jobs']} ({counts['retried']} ran again)", counts["lost"], 0),
         (f"Wrong predictions, of {predictions:,}", counts["wrong"], 0),
         ("Failed predictions", counts["failed"], 0),
+        (f"Releases not made, of {RELEASES:,}", RELEASES - counts["releases"], 0),
+        (
+            f"Stalled callers kept, of {counts['stalled']:,}",
+            counts["stalled"] - counts["dropped"],
+            0,
+        ),
+        ("Most descriptors of the API", counts["descriptors"], DESCRIPTORS),
         ("Most seconds from a kill until its job ran again", round(slowest, 1), 30),
         (
             f"API memory growth in %, second quarter ({early:.0f} MiB) to last ({late:.0f} MiB)",
@@ -146,7 +204,8 @@ def report(soak: Soak, seconds: float) -> bool:
     ]
     print(
         f"{seconds:g} s, with {counts['moves']} alias moves, {counts['workers']} kills of a worker "
-        f"and {counts['Redis']} of Redis.\n\n| Measure | Figure | Target |\n|---|---|---|"
+        f"and {counts['Redis']} of Redis, and {counts['large']} requests of {LARGE_ROWS:,} rows."
+        "\n\n| Measure | Figure | Target |\n|---|---|---|"
     )
     for measure, figure, most in rows:
         print(f"| {measure} | {figure} | {'≤ ' if most else ''}{most} |")
@@ -165,7 +224,7 @@ def main() -> None:
             database_url=postgres.new_database(),
             storage_url=s3.new_storage(),
             threads=1,
-            model_cache_bytes=CACHE_BYTES,
+            command=("prlimit", f"--nofile={DESCRIPTORS}:{DESCRIPTORS}", *CATE),
         )
         with service:
             workers = [service.add_worker(CATE_DATA_DIR=str(service.folder / x)) for x in "ab"]
