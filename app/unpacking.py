@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from engine.core.errors import InputError
-from engine.table.files.columnar import ARROW_FILE, ARROW_STREAM, DAMAGE, PARQUET
+from engine.table.files.columnar import ARROW_FILE, ARROW_STREAM, DAMAGE, PARQUET, to_frame
 from store.errors import TooLarge
 from store.settings import Settings
 
@@ -45,17 +45,20 @@ def unpack(settings: Settings, path: Path) -> None:
     """Write the table again as an uncompressed Arrow stream."""
     body = path.read_bytes()
     if body.startswith(PARQUET):
-        file = pyarrow.parquet.ParquetFile(pa.py_buffer(body))
+        file = pyarrow.parquet.ParquetFile(pa.py_buffer(body), coerce_int96_timestamp_unit="us")
         check_rows(file.metadata.num_rows, settings)
         table = file.read()
     else:
         table = _open(pa.py_buffer(body)).read_all()
     if table.nbytes > settings.max_request_bytes:
-        raise TooLarge(
-            "body_too_large", "Unpacked, the body is larger than CATE_MAX_REQUEST_BYTES allows."
-        )
+        raise _too_large()
     with pa.ipc.new_stream(str(path), table.schema) as writer:
         writer.write_table(table)
+
+
+def _too_large() -> TooLarge:
+    message = "Unpacked, the body is larger than CATE_MAX_REQUEST_BYTES allows."
+    return TooLarge("body_too_large", message)
 
 
 def _open(body: pa.Buffer) -> Any:
@@ -67,9 +70,12 @@ def read_arrow(body: pa.Buffer, settings: Settings) -> pl.DataFrame:
     try:
         table = _open(body).read_all()
         check_rows(table.num_rows, settings)
+        # A few bytes of run lengths can stand for any number of cells.
+        runs = sum(map(pa.types.is_run_end_encoded, table.schema.types))
+        if 8 * runs * table.num_rows > settings.max_request_bytes:
+            raise _too_large()
         # Arrow trusts a table's offsets until asked to check them.
         table.validate(full=True)
-        # As a stream, a wide table crosses in one call and not in one per column.
-        return pl.DataFrame(table.to_reader())
+        return to_frame(table)
     except DAMAGE as error:
         raise InputError("unreadable_table", f"The Arrow body cannot be read: {error}") from None

@@ -113,7 +113,9 @@ def main() -> None:
         ours, theirs = context.Pipe()
         caller = context.Process(target=ask_single_rows, args=(service.url, theirs), daemon=True)
         caller.start()
-        print("| Request | Body | Reply | Time | API's peak memory | Longest wait of a single row |")
+        print(
+            "| Request | Body | Reply | Time | API's peak memory | Longest wait of a single row |"
+        )
         print("|---|---|---|---|---|---|")
         for name, path, body, headers in requests(arguments.rows):
             ours.send(None)

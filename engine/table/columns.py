@@ -1,6 +1,7 @@
 """The four column types, and any column read as the numbers of one of them."""
 
 import math
+from contextlib import suppress
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -27,26 +28,51 @@ def tidy(column: pl.Series) -> pl.Series:
     if dtype in (pl.Int64, pl.Boolean, pl.String):
         return column
     if dtype.is_integer():
-        narrow = column.cast(pl.Int64, strict=False)
-        return narrow if narrow.null_count() == column.null_count() else column.cast(pl.String)
-    if dtype.is_numeric() or dtype == pl.Null:
-        return without_nan(column.cast(pl.Float64))
+        return whole_numbers(column)
+    if isinstance(dtype, pl.Decimal):
+        # Warehouses keep ids as decimals, and a float would run the long ones together.
+        digits, unit = column.to_physical(), pl.Series([10**dtype.scale], dtype=pl.Int128)
+        whole = (digits % unit == 0).all()
+        return whole_numbers(digits // unit) if whole else column.cast(pl.Float64)
+    if dtype.is_float() or dtype == pl.Null:
+        return without_nan(_as_printed(column))
     if isinstance(dtype, pl.Datetime):
-        if dtype.time_zone:
-            column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return within_calendar(column.dt.cast_time_unit("us"))
+        # Whatever the zone, the counts are in UTC.
+        utc = column.to_physical().cast(pl.Datetime(dtype.time_unit))
+        return within_calendar(utc.cast(pl.Datetime("us"), strict=False))
     if dtype == pl.Date:
         return within_calendar(column)
     if dtype == pl.Duration:
         return column.dt.total_microseconds() / 1e6
-    if dtype in (pl.Categorical, pl.Enum, pl.Time):
-        return column.cast(pl.String)
-    raise InputError(
+    if dtype in (pl.Categorical, pl.Enum, pl.Time, pl.Binary):
+        with suppress(pl.exceptions.PolarsError):  # Bytes that are not UTF-8.
+            return column.cast(pl.String)
+    raise unsupported_column(column.name)
+
+
+def whole_numbers(column: pl.Series) -> pl.Series:
+    """Integers or their digits as Int64 if all of them fit, and else as text."""
+    narrow = column.cast(pl.Int64, strict=False)
+    return narrow if narrow.null_count() == column.null_count() else column.cast(pl.String)
+
+
+def _as_printed(column: pl.Series) -> pl.Series:
+    """Each narrow float as the shortest decimal that gives it: 0.1, not 0.10000000149."""
+    if column.dtype != pl.Float16:
+        return column.cast(pl.String).cast(pl.Float64)
+    # polars prints these with the digits of a Float32.
+    distinct, places = np.unique(column.to_numpy(), return_inverse=True)
+    return pl.Series(column.name, distinct.astype(str).astype(np.float64)[places])
+
+
+def unsupported_column(name: str) -> InputError:
+    return InputError(
         "unsupported_column",
-        f"Column {quoted(column.name)} holds {dtype.base_type()} values. A column must hold "
+        f"Column {quoted(name)} holds lists, objects, bytes or the like. A column must hold "
         "numbers, booleans, dates or text: flatten it, or upload with `skip_columns` to leave "
         "it out.",
-        column=column.name,
+        column=name,
+        option="skip_columns",
     )
 
 

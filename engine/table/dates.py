@@ -1,28 +1,24 @@
-"""How people spell dates and times."""
+"""How people spell dates and times: brought to a few forms, which strptime then reads."""
 
 from datetime import date
 
 import polars as pl
 
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_MONTH_NUMBERS = {"sept": 9} | {
-    name: number for number, month in enumerate(_MONTHS, 1) for name in (month, month[:3])
-}
-_TIME = (
-    r"(?:(?:t|,? +|,? at )(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
-    r"\s?(?<half>[ap]m)?\s?(?:z|utc|gmt)?"
-    r"(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?"
-)
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
 _PART = r"\d{1,4}|[a-z]{3,9}"
 _GAP = r"(?:st|nd|rd|th)?(?:[-/]|[.,] ?|\., | +)"
+_TIME = (
+    r"(?:(?:t|,? +|,? at )(?<clock>\d\d?:\d\d)(?<second>:\d\d(?:[.,]\d+)?)?\s?(?<half>[ap]m)?"
+    r"\s?(?:z|utc|gmt)?(?<zone>[-+]\d\d(?::?\d\d)?)?)?"
+)
 _DATE = rf"^{_WEEKDAY}(?<a>{_PART}){_GAP}(?<b>{_PART}){_GAP}(?<c>\d{{1,4}}){_TIME}$"
+# Such text is a version or a code, far more often than a date.
+_VERSION = r"^(?:\d\.\d+|\d+\.\d)\.\d\d?$"
 _ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?Z?)?$"
-_MICROSECONDS = 1_000_000
-MICROSECONDS_A_DAY = 86_400 * _MICROSECONDS
+_ONE_WAY = ("%Y-%m-%d", "%Y-%B-%d", "%d/%B/%Y", "%B/%d/%Y")
+_TWO_WAYS = {"day_first": "%d/%m/%Y", "month_first": "%m/%d/%Y"}
+_CLOCKS = ("%F %H:%M:%S%.f%#z", "%F %I:%M:%S%.f%p%#z")
+MICROSECONDS_A_DAY = 86_400_000_000
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 
@@ -31,60 +27,23 @@ def read_dates(text: pl.Series) -> pl.DataFrame:
 
     The two agree when the year leads or the month is named. Two-digit years are 1969 to 2068.
     """
-    iso = text.str.contains(_ISO)
-    moments = _read_iso(text.zip_with(iso, text.clear(1)))
-    readings = pl.DataFrame({"day_first": moments, "month_first": moments})
-    if not iso.all():
-        parts = _split(text.zip_with(~iso, text.clear(1)))
-        if parts["a"].count():
-            spelt = _read_parts(parts)
-            readings = pl.DataFrame([reading.fill_null(moments) for reading in spelt])
+    cell = pl.col("text")
+    # The commonest spelling needs no taking apart, and costs a tenth as much.
+    if text.str.contains(_ISO).all():
+        full = pl.when(cell.str.len_bytes() == 10).then(cell + "T00:00:00").otherwise(cell)
+        moment = _moment(full.str.strip_suffix("Z").str.replace(" ", "T"), "%FT%T%.f")
+        moments = within_calendar(text.to_frame("text").select(moment).to_series())
+        return pl.DataFrame(dict.fromkeys(_TWO_WAYS, moments))
+    cell = pl.when(~cell.str.contains(_VERSION)).then(cell.str.to_lowercase())
+    parts = text.to_frame("text").select(cell.str.extract_groups(_DATE)).unnest("text")
+    forms = parts.select(day=_day(), clock=_clock())
+    time = pl.coalesce(_moment(pl.col("clock"), form) for form in _CLOCKS).to_physical()
+    known = pl.coalesce(_moment(pl.col("day"), form) for form in _ONE_WAY)
+    readings = forms.with_columns(known=known, time=time.cast(pl.Duration("us"))).select(
+        (pl.coalesce("known", _moment(pl.col("day"), form)) + pl.col("time")).alias(order)
+        for order, form in _TWO_WAYS.items()
+    )
     return pl.DataFrame([within_calendar(reading) for reading in readings])
-
-
-def _split(text: pl.Series) -> pl.DataFrame:
-    # Such text is a version or a code, far more often than a date.
-    dotted = pl.col("text").str.contains(r"^(?:\d\.\d+|\d+\.\d)\.\d\d?$")
-    cell = pl.when(~dotted).then(pl.col("text").str.to_lowercase())
-    return text.to_frame("text").select(cell.str.extract_groups(_DATE)).unnest("text")
-
-
-def _read_parts(parts: pl.DataFrame) -> pl.DataFrame:
-    a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
-    named_a, named_b = (
-        pl.col(part).replace_strict(_MONTH_NUMBERS, default=None, return_dtype=pl.Int32)
-        for part in "ab"
-    )
-    year_leads = pl.col("a").str.contains(r"^\d{4}$")
-    year_digits = pl.col("c").str.len_bytes()
-    year = (
-        pl.when(year_leads)
-        .then(a)
-        .when(year_digits == 4)
-        .then(c)
-        .when(year_digits == 2)
-        .then(c + pl.when(c < 69).then(2000).otherwise(1900))
-    )
-
-    def moment(day: pl.Expr, month: pl.Expr) -> pl.Expr:
-        month = pl.when(year_leads).then(pl.coalesce(named_b, b)).otherwise(month)
-        day = pl.when(year_leads).then(c).otherwise(day)
-        found = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
-        return found.cast(pl.Datetime("us")) + pl.col("time")
-
-    def by_name(number: pl.Expr) -> pl.Expr:
-        return (
-            pl.when(named_a.is_not_null())
-            .then(b)
-            .when(named_b.is_not_null())
-            .then(a)
-            .otherwise(number)
-        )
-
-    return parts.with_columns(time=_time_of_day()).select(
-        day_first=moment(by_name(a), pl.coalesce(named_a, named_b, b)),
-        month_first=moment(by_name(b), pl.coalesce(named_a, named_b, a)),
-    )
 
 
 def within_calendar(dates: pl.Series) -> pl.Series:
@@ -96,26 +55,23 @@ def within_calendar(dates: pl.Series) -> pl.Series:
     return dates.set(outside.fill_null(False), None) if outside.any() else dates
 
 
-def _read_iso(text: pl.Series) -> pl.Series:
-    """The commonest spelling, at a tenth of the cost."""
-    cell = pl.col("text").str.strip_suffix("Z").str.replace(" ", "T", literal=True)
-    cell = pl.when(cell.str.len_bytes() == 10).then(cell + "T00:00:00").otherwise(cell)
-    moment = cell.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False, cache=False)
-    return text.to_frame("text").select(moment).to_series()
+def _day() -> pl.Expr:
+    """As 2024-1-31 if the year leads, and else as 31/1/2024, with all the digits of the year."""
+    a, b, c = (pl.col(part).replace("sept", "sep") for part in "abc")
+    century = pl.when(c < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
+    year = pl.when(c.str.len_bytes() == 2).then(century + c).when(c.str.len_bytes() == 4).then(c)
+    leading = pl.when(a.str.contains(r"^\d{4}$")).then(pl.format("{}-{}-{}", a, b, c))
+    return leading.otherwise(pl.format("{}/{}/{}", a, b, year))
 
 
-def _time_of_day() -> pl.Expr:
-    hour, minute, second, zone_hour, zone_minute = (
-        pl.col(part).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_null(0)
-        for part in ("hour", "minute", "second", "zone_hour", "zone_minute")
-    )
-    half = pl.col("half")
-    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
-    zone = (zone_hour * 60 + zone_minute) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    seconds = (hour * 60 + minute - zone) * 60 + second
-    valid = (hour < 24) & (minute < 60) & (second < 61)
-    return (
-        pl.when(valid)
-        .then((seconds * _MICROSECONDS).round().cast(pl.Int64))
-        .cast(pl.Duration("us"))
-    )
+def _clock() -> pl.Expr:
+    """The time in full, on the day from which moments are counted."""
+    usual = {"clock": "0:00", "second": ":00", "half": "", "zone": "+00"}
+    parts = (pl.col(part).fill_null(text) for part, text in usual.items())
+    clock = pl.concat_str(pl.lit("1970-01-01 "), *parts).str.replace(",", ".", literal=True)
+    # Some programs add am or pm to the hours 0 to 23.
+    return clock.str.replace(r"( 0?0:.*)am|( (?:1[3-9]|2\d):.*)pm", "${1}${2}")
+
+
+def _moment(text: pl.Expr, form: str) -> pl.Expr:
+    return text.str.to_datetime(form, time_unit="us", strict=False, cache=False)

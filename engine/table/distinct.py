@@ -8,8 +8,6 @@ import pyarrow.compute
 from engine.core.arrays import Ints
 from engine.table.columns import tidy
 
-_SAMPLE = 1024
-
 
 def factorize(column: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct values as they first appear, then any null, and each row's place among them."""
@@ -36,9 +34,3 @@ def count_values(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     known = column.drop_nulls() if column.has_nulls() else column
     values, counts = pyarrow.compute.value_counts(pa.chunked_array(known)).flatten()
     return pl.Series(column.name, values), pl.Series(counts)
-
-
-def repeats(column: pl.Series) -> bool:
-    """Whether a sample holds some value twice, as ids and measurements seldom do."""
-    sample = column.sample(min(len(column), _SAMPLE), seed=0).drop_nulls()
-    return sample.n_unique() < len(sample)

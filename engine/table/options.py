@@ -1,6 +1,7 @@
 """The upload options. Each one settles something that a file may leave ambiguous."""
 
 import codecs
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -10,18 +11,7 @@ from engine.table.spelling import DateOrder, DecimalMark
 Separator = Literal["comma", "semicolon", "tab", "pipe", "spaces"]
 
 # Python also has codecs, such as punycode and zlib, that are no character sets.
-_CHARACTER_SETS = (
-    "utf-",
-    "cp",
-    "iso8859",
-    "mac-",
-    "ascii",
-    "shift_jis",
-    "euc_",
-    "gb",
-    "big5",
-    "koi8",
-)
+_CHARACTER_SETS = "utf-|cp|iso8859|mac-|ascii|shift_jis|euc_|gb|big5|koi8"
 _REPEAT = " Repeat the option for several."
 
 
@@ -33,6 +23,9 @@ class ReadOptions(BaseModel):
     )
     separator: Separator | None = Field(None, description="What stands between a line's values.")
     quotes: bool = Field(True, description='False reads `"` as an ordinary character.')
+    escape: Literal["double", "backslash"] | None = Field(
+        None, description='How a quoted value spells a quote: `""`, or `\\"` as Spark does.'
+    )
     ragged: Literal["error", "skip", "pad"] = Field(
         "error",
         description="For a line with too few or too many values: refuse the file, skip the line, "
@@ -81,6 +74,6 @@ class ReadOptions(BaseModel):
             known = name and codecs.lookup(name).name
         except (LookupError, ValueError):
             known = "unknown"
-        if known and not known.startswith(_CHARACTER_SETS):
+        if known and not re.match(_CHARACTER_SETS, known):
             raise ValueError("not a known character set: try utf-8, utf-16-le or windows-1251")
         return known or None

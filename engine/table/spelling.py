@@ -9,7 +9,6 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 DecimalMark = Literal["point", "comma"]
-PlainNumbers = DecimalMark | Literal["whole"]
 DateOrder = Literal["day_first", "month_first"]
 
 # Missing in any column. "None" and "-" are missing only among numbers, dates and booleans,
@@ -24,8 +23,8 @@ GAPS = (
 BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 # One letter is a boolean only in a column that holds nothing else: F is also female.
 BOOLEAN_LETTERS = {"t": True, "y": True, "f": False, "n": False}
-# A decimal, or thousands as they are written beside a decimal comma.
-GROUPED_BY_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+# A decimal with this mark, or thousands as they are written beside the other.
+GROUPED = {"point": r"^[-+]?[1-9]\d{0,2}\.\d{3}$", "comma": r"^[-+]?[1-9]\d{0,2},\d{3}$"}
 
 _CURRENCY = (
     r"(?:(?:US|[ACRS]|AU|CA|HK|MX|NZ)?\p{Sc}|USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|BRL|MXN|SEK|NOK"

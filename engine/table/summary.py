@@ -38,51 +38,38 @@ def summarize(frame: pl.DataFrame) -> TableSummary:
     return TableSummary(rows=frame.height, columns=columns)
 
 
-def summarize_column(
-    column: pl.Series, before: ColumnSummary | None = None, counts: pl.Series | None = None
-) -> ColumnSummary:
-    """The summary of a column, or of one more part of the column that `before` describes.
-
-    With `counts`, each value stands for that many rows.
-    """
+def summarize_column(column: pl.Series, before: ColumnSummary | None = None) -> ColumnSummary:
+    """The summary of a column, or of one more part of the column that `before` describes."""
     column = tidy(column)
     kind = column_type(column)
     start = before or ColumnSummary(name=column.name, type=kind, missing=0, values={})
     summary = start.model_copy()
-    if column.has_nulls():
-        summary.missing += _rows(column.is_null(), counts)
+    summary.missing += column.null_count()
     if kind == "number":
         ends = _ends(column)
         if max(map(abs, ends), default=0) > LARGEST:
             infinite = column.abs() > LARGEST
-            summary.infinite += _rows(infinite, counts)
+            summary.infinite += int(infinite.sum())
             column = blank(column, infinite)
             ends = _ends(column)
         ends += [end for end in (summary.minimum, summary.maximum) if end is not None]
         summary.minimum, summary.maximum = min(ends, default=None), max(ends, default=None)
     if summary.values is not None:
-        summary.values = _add_values(summary.values, column, counts)
+        summary.values = _add_values(summary.values, column)
     return summary
-
-
-def _rows(where: pl.Series, counts: pl.Series | None) -> int:
-    return int((where if counts is None else counts.filter(where)).sum())
 
 
 def _ends(column: pl.Series) -> list[float]:
     return [float(end) for end in (column.min(), column.max()) if isinstance(end, int | float)]
 
 
-def _add_values(
-    before: dict[str, int], column: pl.Series, counts: pl.Series | None
-) -> dict[str, int] | None:
+def _add_values(before: dict[str, int], column: pl.Series) -> dict[str, int] | None:
     # Most columns with many values show it in their first rows, which saves hashing the rest.
     if len(set(column.head(2 * LISTED_VALUES).to_list()) - {None}) > LISTED_VALUES:
         return None
-    if counts is None:
-        column, counts = count_values(column)
+    column, counts = count_values(column)
     # Spellings that differ in spaces are one value, but there are never a hundred of each.
-    if column.n_unique() > 100 * LISTED_VALUES:
+    if len(column) > 100 * LISTED_VALUES:
         return None
     if column.dtype == pl.String and (column.str.len_bytes() > _LONGEST_LISTED).any():
         return None

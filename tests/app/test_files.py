@@ -71,6 +71,15 @@ def test_each_question_is_settled_by_the_option_that_it_names(service):
     assert dataset["preview"][0] == {"a": 1234, "b": "2024-01-02", "c": 1}
 
 
+def test_a_form_takes_one_field_with_or_without_a_file_name(service):
+    content = "n,note\n" + "1,--a\r\n" * 500_000
+    for field in (("a.csv", content), (None, content)):
+        assert service.call("POST", "/v1/datasets", files={"file": field})["rows"] == 500_000
+    for second in ("file", "decimal"):
+        fields = [("file", ("a.csv", "a\n1\n")), (second, (None, "comma"))]
+        refused(service.http.post("/v1/datasets", files=fields), 422, "one field only")
+
+
 def test_a_file_that_unpacks_past_the_limit_is_refused(service):
     content = gzip.compress(b"1,2\n" * 2**22) * 4000
     refused(service.http.post("/v1/datasets", content=content), 413, "unpacked")

@@ -1,219 +1,184 @@
-"""CSV and its kin, streamed in batches."""
+"""CSV and its kin, read in blocks of whole rows."""
 
-import csv
-from collections.abc import Iterator, Mapping
-from itertools import chain, islice, repeat
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import IO
 
-import polars as pl
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import InvalidRow
 
-from engine.core.errors import InputError, Notice, notice
+from engine.core.errors import InputError, LimitError, Notice, notice
 from engine.core.limits import Limits
-from engine.table.files.encoding import undecodable
-from engine.table.files.header import OPTIONS, find_header
-from engine.table.files.lines import LONGEST_LINE, Dialect, line_too_long, read_head, read_lines
-from engine.table.files.plain import has_lone_return, read_plain
-from engine.table.files.source import Source, check_size, name_columns, unreadable_file
+from engine.table.files.columnar import to_frame
+from engine.table.files.dialect import ESCAPES, SEPARATORS, Dialect, find_dialect
+from engine.table.files.encoding import Text
+from engine.table.files.header import HEAD_ROWS, OPTIONS, Line, find_header
+from engine.table.files.pieces import BLOCK, holds, in_batches
+from engine.table.files.source import Source, check_size, name_columns, no_rows
 from engine.table.options import ReadOptions
-from engine.table.spelling import PlainNumbers
 from engine.table.wording import counted, quoted
 
-# Finding a row's line means reading up to it slowly, so later rows are given by their number.
-_LOCATED_ROWS = 200_000
-_BATCH_BYTES = (2**24, 2**28)
+LONGEST_LINE = 4 * 2**20
 
 
-def open_delimited(
-    path: Path, scratch: Path, options: ReadOptions, limits: Limits | None
-) -> Source:
-    dialect, head = read_head(path, options)
-    check_size(limits, columns=max((len(line.cells) for line in head), default=0))
+def open_delimited(text: Text, options: ReadOptions, limits: Limits | None) -> Source:
+    dialect, head = _read_head(text, options, limits)
     header = find_header(head, options)
-    check_size(limits, columns=len(header.names))
-    names, unnamed = name_columns(header.names, options)
-    semicolons = dialect.separator == ";"
-    if dialect.separator == " " or _spaces_before_quotes(path, dialect, head[-1].end):
-        path, dialect = _rewrite(path, scratch, dialect, header.lines), Dialect(",")
-    reader = _Reader(path, dialect, header.lines, names, options.ragged, limits)
-    source: Source = Source(
-        lambda: reader.batches(source.numbers),
+    columns, notices = name_columns(header.names, options), header.notices
+    reader = _Reader(text, dialect, header.lines, [*columns], options.ragged, limits, notices)
+    if options.quotes and not options.escape:
+        reader.dialect = replace(dialect, escape=reader.find_escape())
+    return Source(
+        lambda: map(to_frame, in_batches(reader.tables())),
+        columns,
         reader.locate,
-        unnamed,
-        grid=True,
-        semicolons=semicolons,
-        options=(*OPTIONS, "separator", "quotes", "ragged"),
-        notices=reader.notices,
+        header.names,
+        semicolons=dialect.separator == ";",
+        options=(*OPTIONS, "separator", "quotes", "escape", "ragged"),
+        notices=notices,
     )
-    source.notices += header.notices
-    return source
 
 
-def _spaces_before_quotes(path: Path, dialect: Dialect, lines: int) -> bool:
-    opening = f'{dialect.separator} "'
-    return dialect.quotes and any(opening in line for line in islice(read_lines(path), lines))
+def _read_head(
+    text: Text, options: ReadOptions, limits: Limits | None
+) -> tuple[Dialect, list[Line]]:
+    """The file's dialect, and its first rows after `skip_rows` that are not blank."""
+    skipped = options.skip_rows or 0
+    with text.open() as file:
+        for _ in range(skipped):
+            _read_lines(file, 0)
+        start = _read_lines(file, 2 * LONGEST_LINE)
+    head = _first_lines(start, 5 * HEAD_ROWS)
+    if head.count('"') % 2:  # It may end inside a long value.
+        head = _first_lines(start, 100 * HEAD_ROWS)
+    separators = [*SEPARATORS.values()]
+    # Excel's own way to name the separator.
+    if named := re.match(r'"?sep=([\t;,| ])"?[ \t]*(?=\n)', head):
+        separators, head = [named[1]], head[named.end() :]
+    if options.separator:
+        separators = [SEPARATORS[options.separator]]
+    dialect = find_dialect(head, separators, options)
+    # A stray quote does no harm in a title, and among the rows it is refused later.
+    rows, lines, _, widths = dialect.head(head).get_columns()
+    if rows.is_empty():
+        raise no_rows()
+    check_size(limits, columns=max(widths))
+    cells, _ = dialect.parse("".join(rows), [*map(str, range(max(widths)))], pad=True)
+    return dialect, [
+        Line(skipped + line + 1, [(cell or "").strip() for cell in row[:width]])
+        for line, width, row in zip(lines, widths, to_frame(cells).rows(), strict=True)
+    ]
 
 
-def _rewrite(path: Path, target: Path, dialect: Dialect, skipped: int) -> Path:
-    """As plain CSV, line for line: Arrow's parser knows nothing of padding."""
-    with target.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(row.cells for row in dialect.rows(read_lines(path, skipped)))
-    return target
+def _first_lines(text: str, filled: int) -> str:
+    return next(re.finditer(rf"(?:\n*+.*+\n){{0,{filled}}}", text))[0]
 
 
+def _read_lines(file: IO[str], size: int) -> str:
+    """That many characters, and the rest of the line."""
+    text = file.read(size) + file.readline(LONGEST_LINE + 1)
+    text += "\n" if text and not text.endswith("\n") else ""
+    if len(text) - text.rfind("\n", 0, -1) - 2 > LONGEST_LINE:
+        message = f"A line is longer than the limit of {LONGEST_LINE:,} bytes. Is the file a table?"
+        raise LimitError("line_too_long", message, limit=LONGEST_LINE)
+    # Files joined end to end may each bring a byte-order mark.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+@dataclass
 class _Reader:
-    def __init__(
-        self,
-        path: Path,
-        dialect: Dialect,
-        skipped_lines: int,
-        names: list[str],
-        ragged: str,
-        limits: Limits | None,
-    ) -> None:
-        self.path, self.dialect, self.skipped_lines = path, dialect, skipped_lines
-        self.names, self.ragged, self.limits = names, ragged, limits
-        self.notices: list[Notice] = []
-        self._quotes_checked = not dialect.quotes
-        self._passed_over = self._skipped = self._plain_rows = 0
-        self._refused: pyarrow.csv.InvalidRow | None = None
+    text: Text
+    dialect: Dialect
+    skipped_lines: int
+    names: list[str]
+    ragged: str
+    limits: Limits | None
+    notices: list[Notice]
 
-    def batches(self, numbers: Mapping[str, PlainNumbers]) -> Iterator[pl.DataFrame]:
-        self._passed_over = self._skipped = self._plain_rows = 0
-        # Each batch costs a little per column, so a wide table comes in larger ones.
-        least, most = _BATCH_BYTES
-        usual = min(max(least, len(self.names) * 2**17), most)
-        # The first batch is read with no knowledge of its columns, which is slow.
-        sizes = chain([usual // 32], repeat(usual))
-        with self.path.open("rb") as file:
-            title = b"".join(file.readline(LONGEST_LINE) for _ in range(self.skipped_lines))
-            start = 0
-            while not has_lone_return(title):
-                block = _whole_lines(file, next(sizes))
-                if block == b"":
-                    return
-                frame = block and read_plain(block, self.dialect.separator, self.names, {**numbers})
-                if not isinstance(frame, pl.DataFrame):
-                    break
-                start = file.tell()
-                self._plain_rows += frame.height
-                yield frame
-        yield from self._careful_batches(start, sizes)
+    def find_escape(self) -> str | None:
+        """Whether a backslash escapes a quote, as Spark writes it, or just ends a path."""
+        if not holds(self.text.path, b"\\") or self._fits("none"):
+            return "double"
+        fitting = [escape for escape in ESCAPES if self._fits(escape)]
+        if len(fitting) > 1:
+            raise InputError(
+                "ambiguous_escape",
+                'The file holds \\", which reads two ways. Upload with `escape=backslash` if it '
+                "stands for a quote, or `escape=double` if a backslash is an ordinary character.",
+                option="escape",
+            )
+        return fitting[0] if fitting else self.dialect.escape
 
-    def _careful_batches(self, start: int, sizes: Iterator[int]) -> Iterator[pl.DataFrame]:
-        """The rest of the file from a byte on, through Arrow, which reports ragged lines."""
-        blocks: list[pa.RecordBatch] = []
-        wanted = next(sizes)
-        try:
-            for block in self._open(start):
-                if not self._quotes_checked and any(map(_has_line_break, block.columns)):
-                    self._check_quotes()
-                blocks.append(block)
-                if sum(block.nbytes for block in blocks) >= wanted:
-                    yield pl.DataFrame(pa.Table.from_batches(blocks))
-                    blocks, wanted = [], next(sizes)
-        except pa.ArrowInvalid as error:
-            raise self._explain(error) from error
-        if blocks:
-            yield pl.DataFrame(pa.Table.from_batches(blocks))
-        if self._skipped and not any(known["code"] == "ragged_rows" for known in self.notices):
-            message = f"Skipped {counted(self._skipped, 'line')} with too few or too many values."
-            self.notices.append(notice("ragged_rows", message, count=self._skipped))
+    def tables(self) -> Iterator[pa.Table]:
+        # Some editors end a file with the DOS end-of-file mark.
+        skipped, blank = 0, f" \t\x1a{self.dialect.separator}"
+        for line, text in self._blocks(self.dialect):
+            table, ragged = self.dialect.parse(text, self.names, self.ragged == "pad")
+            for row in (row for row in ragged if row.text.strip(blank)):
+                # A line break inside it may be a quote that has swallowed good lines.
+                if self.ragged != "skip" or "\n" in row.text:
+                    raise _ragged_row(row, line + self.dialect.rows(text)["line"][row.number - 1])
+                skipped += 1
+            check_size(self.limits, rows=skipped)
+            yield table
+        if skipped and not any(known["code"] == "ragged_rows" for known in self.notices):
+            message = f"Skipped {counted(skipped, 'line')} with too few or too many values."
+            self.notices.append(notice("ragged_rows", message, count=skipped))
 
     def locate(self, row: int) -> str:
-        if row < _LOCATED_ROWS:
-            kept = (number for number, width in self._widths() if self._keeps(width))
-            for number in islice(kept, row, None):
-                return f"line {number}"
-        return f"data row {row + 1}"
+        for line, text in self._blocks(self.dialect):
+            table, ragged = self.dialect.parse(text, self.names, self.ragged == "pad")
+            if row < table.num_rows:
+                kept = np.delete(self.dialect.rows(text)["line"], [r.number - 1 for r in ragged])
+                return f"line {line + kept[row]}"
+            row -= table.num_rows
+        raise IndexError(row)
 
-    def _open(self, start: int) -> pyarrow.csv.CSVStreamingReader:
-        file = pa.OSFile(str(self.path))
-        file.seek(start)
-        return pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                column_names=self.names,
-                skip_rows=0 if start else self.skipped_lines,
-                block_size=LONGEST_LINE,
-                use_threads=False,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.dialect.separator,
-                quote_char='"' if self.dialect.quotes else False,
-                newlines_in_values=True,
-                invalid_row_handler=self._on_ragged,
-                pad_short_rows=self.ragged == "pad",
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(self.names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
+    def _fits(self, escape: str) -> bool:
+        try:
+            return all(self._blocks(replace(self.dialect, escape=escape)))
+        except InputError:
+            return False
 
-    def _keeps(self, width: int) -> bool:
-        return width == len(self.names) or (self.ragged == "pad" and width < len(self.names))
-
-    def _on_ragged(self, row: pyarrow.csv.InvalidRow) -> str:
-        # Some editors end a file with the DOS end-of-file mark.
-        blank = not row.text.strip(f" \t\x1a{self.dialect.separator}")
-        self._passed_over += 1
-        too_many = self.limits is not None and self._passed_over > self.limits.max_rows
-        # A line break inside it may be a quote that has swallowed good lines.
-        if not too_many and (blank or (self.ragged == "skip" and "\n" not in row.text)):
-            self._skipped += not blank
-            return "skip"
-        self._refused = row
-        return "error"
-
-    def _widths(self) -> Iterator[tuple[int, int]]:
-        """The line and the number of cells of each row that is not an empty line."""
-        rows = self.dialect.rows(read_lines(self.path, self.skipped_lines))
-        return ((row.number, len(row.cells)) for row in rows if row.cells)
-
-    def _check_quotes(self) -> None:
-        """A value with a line break is either meant, or a stray quote that has swallowed rows."""
-        self._quotes_checked = True
-        for _ in self.dialect.rows(read_lines(self.path, self.skipped_lines), strict=True):
-            pass
-
-    def _explain(self, error: pa.ArrowInvalid) -> InputError:
-        check_size(self.limits, rows=self._passed_over)
-        if "UTF8" in str(error):
-            return undecodable("UTF-8")
-        row = self._refused
-        if not self._quotes_checked and (row is None or "\n" in row.text):
-            self._check_quotes()
-        if row is None:
-            return line_too_long() if "straddl" in str(error) else unreadable_file(str(error))
-        position = row.number - 1 + (self._plain_rows or -self.skipped_lines)
-        found = islice(self._widths(), position, None) if position < _LOCATED_ROWS else iter(())
-        line = next(found, (self.skipped_lines + position + 1, 0))[0]
-        short = row.actual_columns < row.expected_columns
-        remedy = ", or `ragged=pad` to read the absent values as missing" if short else ""
-        return InputError(
-            "ragged_row",
-            f"Line {line} has {counted(row.actual_columns, 'value')}, and the table has "
-            f"{counted(row.expected_columns, 'column')}: {quoted(row.text)}. Correct it, or upload "
-            f"with `ragged=skip` to leave such lines out{remedy}. If the columns were split at "
-            "the wrong character, set `separator`.",
-            line=line,
-            option="ragged",
-        )
+    def _blocks(self, dialect: Dialect) -> Iterator[tuple[int, str]]:
+        """Whole, sound rows, after the number of their first line."""
+        # Small enough for the processor's cache, unless the cost per column outweighs that.
+        usual = BLOCK * min(2 + len(self.names) // 100, 32)
+        line, rest, size = self.skipped_lines + 1, "", usual // 4
+        with self.text.open() as file:
+            for _ in range(self.skipped_lines):
+                _read_lines(file, 0)
+            while len(rest) <= LONGEST_LINE and (more := _read_lines(file, size)):
+                text, rest, size = rest + more, "", usual
+                # A quote that is still open may close in the next block.
+                if not dialect.is_sound(text):
+                    rest = text.split("\n", dialect.rows(text).filter(sound=False)["line"][0])[-1]
+                if text := text.removesuffix(rest):
+                    yield line, text
+                # `str.count` takes twice as long.
+                line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+        if rest:
+            raise InputError(
+                "unclosed_quote",
+                f"A quote on line {line} does not close where its value ends. Correct the line, "
+                'or upload with `quotes=false` to read `"` as an ordinary character. If the '
+                "columns were split at the wrong character, set `separator`.",
+                line=line,
+                option="quotes",
+            )
 
 
-def _whole_lines(file: IO[bytes], size: int) -> bytes | None:
-    """The next bytes, up to the end of a line; None if no line ends in reach."""
-    start = file.tell()
-    file.seek(start + size)
-    rest = len(file.readline(LONGEST_LINE))
-    file.seek(start)
-    return file.read(size + rest) if rest < LONGEST_LINE else None
-
-
-def _has_line_break(column: pa.Array) -> bool:
-    characters = column.buffers()[2]
-    return characters is not None and b"\n" in characters.to_pybytes()
+def _ragged_row(row: InvalidRow, line: int) -> InputError:
+    short = row.actual_columns < row.expected_columns
+    remedy = ", or `ragged=pad` to read the absent values as missing" if short else ""
+    return InputError(
+        "ragged_row",
+        f"Line {line} has {counted(row.actual_columns, 'value')}, and the table has "
+        f"{counted(row.expected_columns, 'column')}: {quoted(row.text)}. Correct it, or upload "
+        f"with `ragged=skip` to leave such lines out{remedy}. If the columns were split at "
+        "the wrong character, set `separator`.",
+        line=line,
+        option="ragged",
+    )

@@ -22,9 +22,8 @@ OPTIONS = ("header", "skip_rows", "header_rows", "keep_totals")
 
 @dataclass(frozen=True)
 class Line:
-    # The first and last line of the file that the row takes up, from 1.
+    # Where the row starts in the file, from 1.
     number: int
-    end: int
     cells: Sequence[str]
 
 

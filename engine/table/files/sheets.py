@@ -10,16 +10,16 @@ import polars as pl
 
 from engine.core.errors import InputError, LimitError, Notice, notice
 from engine.core.limits import Limits
-from engine.table.files.encoding import BLOCK
 from engine.table.files.header import HEAD_ROWS, OPTIONS, Line, find_header
+from engine.table.files.pieces import BLOCK
 from engine.table.files.source import Source, check_size, name_columns, no_rows, unreadable_file
 from engine.table.options import ReadOptions
-from engine.table.spelling import GROUPED_BY_POINT, LABEL_GAPS
+from engine.table.spelling import GROUPED, LABEL_GAPS
 from engine.table.wording import brief, listed, quoted
 
 # How a number cell comes out as text. Text cells such as 007 and 12.500 differ from it.
 _NUMBER_CELL = r"^-?(?:0|[1-9]\d*)(?:\.\d*[1-9])?$"
-_DIMENSION = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,7})"')
+_SHEET = r"xl/worksheets/[^/]+\.xml"
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
 # The parser allocates the whole rectangle that a sheet's cells span, filled or not.
 _SPARE_CELLS = 5_000_000
@@ -27,7 +27,11 @@ _SPARE_CELLS = 5_000_000
 
 def open_workbook(path: Path, options: ReadOptions, limits: Limits | None) -> Source:
     if zipfile.is_zipfile(path):
-        _check_archive(path, limits)
+        with zipfile.ZipFile(path) as archive:
+            check_size(limits, size=sum(member.file_size for member in archive.infolist()))
+            for member in archive.infolist():
+                if re.fullmatch(_SHEET, member.filename) and not member.flag_bits & 1:
+                    _check_area(archive, member)
     try:
         book = fastexcel.read_excel(path.read_bytes())
         name, text, notices = _choose_sheet(book, options.sheet)
@@ -38,25 +42,25 @@ def open_workbook(path: Path, options: ReadOptions, limits: Limits | None) -> So
         cause = f"it is a damaged or locked workbook, or none ({brief(error)})"
         raise unreadable_file(cause) from error
     lines = (
-        Line(number, number, [(cell or "").strip() for cell in cells])
+        Line(number, [(cell or "").strip() for cell in cells])
         for number, cells in enumerate(text.iter_rows(), 1)
     )
     filled = (line for line in islice(lines, options.skip_rows, None) if any(line.cells))
     header = find_header(list(islice(filled, HEAD_ROWS)), options)
-    names, unnamed = name_columns(header.names, options)
+    columns = name_columns(header.names, options)
     text, numbers = text[header.lines :], numbers[header.lines :]
     grouped = _grouped_text(book, name, header.lines, text)
     frame = pl.DataFrame(
         {
             column: text[:, at] if at in grouped else _cells(text[:, at], numbers[:, at])
-            for at, column in enumerate(names)
+            for at, column in enumerate(columns)
         }
     )
     return Source(
         lambda: iter([frame]),
+        columns,
         lambda row: f"row {header.lines + row + 1}",
-        unnamed,
-        grid=True,
+        header.names,
         options=(*OPTIONS, "sheet"),
         notices=notices + header.notices,
     )
@@ -91,7 +95,7 @@ def _grouped_text(
     doubtful = set()
     for position, column in enumerate(body):
         dotted = column.filter(column.str.contains(".", literal=True))
-        if len(dotted) and dotted.str.contains(GROUPED_BY_POINT).all():
+        if len(dotted) and dotted.str.contains(GROUPED["point"]).all():
             doubtful.add(position)
     if not doubtful:
         return doubtful
@@ -112,42 +116,19 @@ def _cells(text: pl.Series, numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.String).zip_with(rounded.fill_null(False), text)
 
 
-def _check_archive(path: Path, limits: Limits | None) -> None:
-    with zipfile.ZipFile(path) as archive:
-        check_size(limits, size=sum(member.file_size for member in archive.infolist()))
-        for member in archive.infolist():
-            if (
-                not re.fullmatch(r"xl/worksheets/[^/]+\.xml", member.filename)
-                or member.flag_bits & 1
-            ):
-                continue
-            # A filled cell takes over ten bytes, so this allows a sheet that is 90% empty.
-            allowed = _SPARE_CELLS + member.file_size
-            with archive.open(member) as sheet:
-                block = sheet.read(BLOCK)
-                stated = _DIMENSION.findall(block)
-                if stated and _area(_far_corner(stated)) <= allowed and member.file_size > BLOCK:
-                    continue
-                # The stated size also counts cells that are only formatted.
-                corners = [(b"A", b"1")]
-                while block:
-                    corners = [_far_corner(corners + _FILLED_CELL.findall(block))]
-                    block = sheet.read(BLOCK)
-            if _area(corners[0]) > allowed:
-                raise LimitError(
-                    "sheet_too_large",
-                    f"A sheet reaches as far as {b''.join(corners[0]).decode()} but is nearly "
-                    "empty. Delete the stray cells outside the table, or save it as CSV.",
-                )
-
-
-def _far_corner(cells: list[tuple[bytes, bytes]]) -> tuple[bytes, bytes]:
-    letters, digits = (
-        max(set(part), key=lambda p: (len(p), p)) for part in zip(*cells, strict=True)
-    )
-    return letters, digits
-
-
-def _area(corner: tuple[bytes, bytes]) -> int:
-    letters, row = corner
-    return int(row) * sum((letter - 64) * 26**n for n, letter in enumerate(reversed(letters)))
+def _check_area(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    letters, rows = {b"A"}, 1
+    with archive.open(member) as sheet:
+        while block := sheet.read(BLOCK):
+            if cells := _FILLED_CELL.findall(block):
+                letters.update(letter for letter, _ in cells)
+                rows = max(rows, *map(int, {row for _, row in cells}))
+    last = max(letters, key=lambda name: (len(name), name))
+    columns = sum((letter - 64) * 26**n for n, letter in enumerate(reversed(last)))
+    # A filled cell takes over ten bytes, so this allows a sheet that is 90% empty.
+    if rows * columns > _SPARE_CELLS + member.file_size:
+        raise LimitError(
+            "sheet_too_large",
+            f"A sheet reaches as far as {last.decode()}{rows} but is nearly empty. Delete the "
+            "stray cells outside the table, or save it as CSV.",
+        )

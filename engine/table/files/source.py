@@ -1,4 +1,4 @@
-"""What every format's reader gives, and the limits that all of them keep."""
+"""What every format's reader gives, and the limits and refusals that they share."""
 
 import re
 import unicodedata
@@ -10,7 +10,6 @@ import polars as pl
 from engine.core.errors import InputError, LimitError, Notice
 from engine.core.limits import Limits
 from engine.table.options import ReadOptions
-from engine.table.spelling import PlainNumbers
 from engine.table.wording import quoted
 
 # What programs call a column that has no name, and the names that polars takes for patterns.
@@ -22,41 +21,34 @@ _LONGEST_NAME = 1000
 class Source:
     # Yields the rows in order, and may be called again. Cells may be typed or still text.
     batches: Callable[[], Iterator[pl.DataFrame]]
+    # Every column so far, skipped ones too, and whether its name was made up.
+    columns: dict[str, bool]
     # Where the row at a position stands in the file, in words.
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
-    # Columns whose names were made up.
-    unnamed: set[str] = field(default_factory=set)
-    # Typed by people or spreadsheets, so it may hold empty rows and a row of totals.
-    grid: bool = False
+    # The header's cells as written, in a sheet or a delimited file. Only these hold clutter.
+    header: list[str] | None = None
     # Semicolons hint at decimal commas, so 1.234 cannot be taken at face value.
     semicolons: bool = False
     # The options that only some formats take, as far as this one did.
     options: tuple[str, ...] = ()
-    # Kept up by the consumer: columns so far of plain numbers, which a reader may parse itself.
-    numbers: dict[str, PlainNumbers] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
 
 
-def name_columns(header: Sequence[str], options: ReadOptions) -> tuple[list[str], set[str]]:
-    """Distinct, trimmed names, and those among them that had to be made up."""
-    given = [unicodedata.normalize("NFC", " ".join(name.split("\n"))).strip() for name in header]
+def name_columns(header: Sequence[str], options: ReadOptions) -> dict[str, bool]:
+    """Distinct, trimmed names, and whether each had to be made up."""
+    given = [unicodedata.normalize("NFC", name.replace("\n", " ")).strip() for name in header]
     taken = set(given)
-    names: dict[str, int] = {}
+    names: dict[str, bool] = {}
     copies: dict[str, int] = {}
-    unnamed = set()
     for position, name in enumerate(given, 1):
-        if (
-            len(name) > _LONGEST_NAME
-            or "\0" in name
-            or name != name.encode(errors="replace").decode()
-        ):
+        if len(name) > _LONGEST_NAME or "\0" in name:
             raise unreadable_file(f"column {position} has no usable name ({quoted(name)})")
-        blank = _NO_NAME.fullmatch(name)
+        blank = bool(_NO_NAME.fullmatch(name))
         if not blank and name in names and options.duplicates == "error":
             raise InputError(
                 "duplicate_column",
-                f"Columns {names[name]} and {position} are both named {quoted(name)}. Rename one, "
-                "or upload with `duplicates=rename` to number the later ones.",
+                f"Columns {given.index(name) + 1} and {position} are both named {quoted(name)}. "
+                "Rename one, or upload with `duplicates=rename` to number the later ones.",
                 column=name,
                 option="duplicates",
             )
@@ -66,10 +58,8 @@ def name_columns(header: Sequence[str], options: ReadOptions) -> tuple[list[str]
                 copies[stem] = copies.get(stem, 1) + 1
                 name = f"{stem}_{copies[stem]}"
             taken.add(name)
-        if blank:
-            unnamed.add(name)
-        names[name] = position
-    return list(names), unnamed
+        names[name] = blank
+    return names
 
 
 def check_size(limits: Limits | None, rows: int = 0, columns: int = 0, size: int = 0) -> None:
@@ -89,14 +79,15 @@ def check_size(limits: Limits | None, rows: int = 0, columns: int = 0, size: int
 
 
 def unreadable_file(cause: str) -> InputError:
-    return InputError(
-        "unreadable_file",
-        f"The file cannot be read: {cause}. Send CSV, TSV, Parquet, Arrow, xlsx, JSON or JSON "
-        "Lines, plain or gzipped.",
-    )
+    formats = "CSV, TSV, Parquet, Arrow, xlsx, JSON or JSON Lines, plain or gzipped"
+    return InputError("unreadable_file", f"The file cannot be read: {cause}. Send {formats}.")
+
+
+def joined_files(kind: str) -> InputError:
+    message = f"The file is several {kind} files joined end to end. Save their rows as one table."
+    return InputError("joined_files", message)
 
 
 def no_rows() -> InputError:
-    return InputError(
-        "empty_file", "The file holds no rows of data. Check the export that made it."
-    )
+    message = "The file holds no rows of data. Check the export that made it."
+    return InputError("empty_file", message)

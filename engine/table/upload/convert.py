@@ -6,9 +6,9 @@ file then says otherwise, as with a first decimal far down, it is converted once
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import polars as pl
 
@@ -19,17 +19,18 @@ from engine.table.files.formats import open_source
 from engine.table.files.source import Source, check_size, no_rows
 from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary, TableSummary, summarize_column
-from engine.table.upload.cells import Entries, Expected, read_cells
+from engine.table.upload import grid
+from engine.table.upload.cells import Cells, Reading
 from engine.table.upload.clues import Clues
-from engine.table.upload.grid import Batch, counts_rows, without_empty_rows, without_totals
 from engine.table.upload.inference import decide
-from engine.table.upload.output import Output
-from engine.table.upload.reading import Reading
+from engine.table.upload.output import write_parquet
 from engine.table.wording import listed, quoted, unknown_column
+
+Item = TypeVar("Item")
 
 _MOST_WARNINGS = 100
 _FORMAT_OPTIONS = (
-    *("encoding", "separator", "quotes", "ragged", "sheet"),
+    *("encoding", "separator", "quotes", "escape", "ragged", "sheet"),
     *("header", "skip_rows", "header_rows", "keep_totals"),
 )
 
@@ -41,10 +42,15 @@ def convert(
     with TemporaryDirectory(dir=target.parent) as folder:
         scratch = Path(folder)
         table = open_source(source, scratch, options, limits)
-        conversion = _Conversion(table, options, limits)
-        summary = conversion.run(scratch / "table")
+        summary = _Conversion(table, options, limits).run(scratch / "table")
         (scratch / "table").replace(target)
-    warnings = table.notices + summary.warnings + _unused_options(table, options)
+    given = options.model_dump(exclude_defaults=True)
+    unused = [
+        notice("option_unused", f"The option {quoted(name)} does not apply to this kind of file.")
+        for name in _FORMAT_OPTIONS
+        if name in given and name not in table.options
+    ]
+    warnings = table.notices + summary.warnings + unused
     if (more := len(warnings) - _MOST_WARNINGS) > 0:
         warnings[_MOST_WARNINGS:] = [notice("more_warnings", f"There are {more:,} more warnings.")]
     return summary.model_copy(update={"warnings": warnings})
@@ -54,160 +60,109 @@ class _Conversion:
     def __init__(self, source: Source, options: ReadOptions, limits: Limits | None) -> None:
         self.source, self.options, self.limits = source, options, limits
         self.evidence: dict[str, Clues] = {}
-        self.skipped: set[str] = set()
+        self.readings: dict[str, Reading] = {}
 
     def run(self, target: Path) -> TableSummary:
-        summary, guessed = self._write(target, None)
-        for name in (
-            *self.options.text_columns,
-            *self.options.number_columns,
-            *self.options.skip_columns,
-        ):
-            if name not in self.evidence and name not in self.skipped:
+        options = self.options
+        summary = self._write(target, guessing=True)
+        for name in (*options.text_columns, *options.number_columns, *options.skip_columns):
+            if name not in self.source.columns:
                 raise unknown_column(name, list(self.evidence))
         columns, notices = self._kept_columns()
-        if not summary.rows or not any(seen.first or seen.seen for seen in columns.values()):
+        if not any(seen.seen for seen in columns.values()):
             raise no_rows()
-        decisions = decide(columns, self.source, self.options)
+        decisions = decide(columns, self.source, options)
         decisions.refuse_doubts(self.source)
-        readings = decisions.readings
-        if _settled(readings) != _settled(guessed):
-            summary, _ = self._write(target, readings)
+        guessed, self.readings = self.readings, decisions.readings
+        if _effects(guessed) != _effects(self.readings):
+            summary = self._write(target, guessing=False)
         for column in summary.columns:
-            column.spelling = readings[column.name].spelling
+            column.spelling = self.readings[column.name].spelling
         summary.warnings += notices + decisions.notices
         return summary
 
-    def _write(
-        self, target: Path, known: dict[str, Reading] | None
-    ) -> tuple[TableSummary, dict[str, Reading]]:
-        """One pass over the file. Without known readings it also gathers the evidence."""
-        readings = known
-        notices: list[Notice] = []
+    def _write(self, target: Path, guessing: bool) -> TableSummary:
+        """One pass over the file. The first also gathers the evidence."""
+        summary = TableSummary(rows=0, columns=[])
         summaries: dict[str, ColumnSummary] = {}
-        rows = 0
-        with Output(target) as output:
-            for frame, positions in _read_ahead(self._batches(notices)):
-                cells = {
-                    name: self._cells(frame, name, (readings or {}).get(name), known is not None)
-                    for name in known or frame.columns
-                }
-                if known is None:
-                    for name, column in cells.items():
-                        self._observe(name, column, positions, rows)
-                if readings is None:
-                    readings = decide(self._kept_columns()[0], self.source, self.options).readings
-                rows += frame.height
-                output.add(_converted(cells, readings, summaries))
-        summary = TableSummary(rows=rows, columns=list(summaries.values()), warnings=notices)
-        return summary, readings or {}
 
-    def _batches(self, notices: list[Notice]) -> Iterator[Batch]:
-        batches = self._numbered()
-        if self.source.grid:
-            batches = without_empty_rows(batches, notices)
+        def converted() -> Iterator[pl.DataFrame]:
+            for frame, rows in _ahead(self._batches(summary.warnings)):
+                cells = self._observe(frame, rows, summary.rows) if guessing else {}
+                if guessing and not summary.rows:
+                    guess = decide(self._kept_columns()[0], self.source, self.options)
+                    self.readings, cells = guess.readings, {}
+                columns = [
+                    reading.apply(cells.get(name) or self._cells(frame, name)).rename(name)
+                    for name, reading in self.readings.items()
+                ]
+                for column in columns:
+                    summaries[column.name] = summarize_column(column, summaries.get(column.name))
+                summary.rows += frame.height
+                yield pl.DataFrame(columns)
+
+        write_parquet(_ahead(converted()), target)
+        summary.columns = list(summaries.values())
+        return summary
+
+    def _batches(self, notices: list[Notice]) -> Iterator[grid.Batch]:
+        batches, header = self._numbered(), self.source.header
+        if header is not None:
+            kept = zip(self.source.columns, header, strict=True)
+            cells = [cell for name, cell in kept if name not in self.options.skip_columns]
+            batches = grid.without_fillers(batches, cells, self.source.locate, notices)
             if not self.options.keep_totals:
-                batches = without_totals(batches, notices)
+                batches = grid.without_totals(batches, notices)
         return batches
 
-    def _numbered(self) -> Iterator[Batch]:
+    def _numbered(self) -> Iterator[grid.Batch]:
         rows = 0
-        skip = set(self.options.skip_columns)
         for frame in self.source.batches():
             check_size(self.limits, rows + frame.height, frame.width)
-            self.skipped |= skip.intersection(frame.columns)
-            if columns := [
-                tidy(column) for column in frame.iter_columns() if column.name not in skip
-            ]:
-                yield pl.DataFrame(columns), pl.int_range(rows, rows + frame.height, eager=True)
+            kept = [tidy(one) for one in frame if one.name not in self.options.skip_columns]
+            if kept and frame.height:
+                yield pl.DataFrame(kept), pl.int_range(rows, rows + frame.height, eager=True)
             rows += frame.height
 
-    def _cells(
-        self, frame: pl.DataFrame, name: str, reading: Reading | None, final: bool
-    ) -> pl.Series | Entries:
+    def _cells(self, frame: pl.DataFrame, name: str) -> Cells:
         # A key may first appear far into a file of JSON records.
         column = frame.get_column(name, default=None)
         if column is None:
             column = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
-        expected = _expected(reading, self.evidence.get(name), final)
-        return read_cells(column, self.options.missing_values, expected)
+        return self.readings.get(name, Reading(pl.Int64)).cells(column, self.options.missing_values)
 
-    def _observe(
-        self, name: str, cells: pl.Series | Entries, positions: pl.Series, rows: int
-    ) -> None:
-        seen = self.evidence.setdefault(name, Clues())
-        seen.add(cells, positions)
-        if (plain := seen.plain_numbers) and name not in self.options.text_columns:
-            self.source.numbers[name] = plain
-        else:
-            self.source.numbers.pop(name, None)
-        if name in self.source.unnamed and self.options.header is not False:
-            column = cells.by_row(cells.text) if isinstance(cells, Entries) else cells
-            seen.counts_from = counts_rows(column, rows, seen.counts_from)
+    def _observe(self, frame: pl.DataFrame, rows: pl.Series, before: int) -> dict[str, Cells]:
+        batch = {name: self._cells(frame, name) for name in frame.columns}
+        for name, cells in batch.items():
+            seen = self.evidence.setdefault(name, Clues())
+            seen.add(cells, rows)
+            if self.source.columns[name] and self.options.header is not False:
+                seen.counts_from = grid.counts_rows(cells.values, before, seen.counts_from)
+        return batch
 
     def _kept_columns(self) -> tuple[dict[str, Clues], list[Notice]]:
         """Without the unnamed columns that are empty or only count the rows."""
-        kept, renamed, notices = {}, [], []
+        kept, notices = {}, []
         for name, seen in self.evidence.items():
-            if name in self.source.unnamed:
-                if seen.counts_from is not None:
-                    notices.append(
-                        notice("index_skipped", "Skipped an unnamed column of row numbers.")
-                    )
-                if seen.counts_from is not None or not any(seen.seen.values()):
-                    continue
-                renamed.append(name)
-            kept[name] = seen
+            if seen.counts_from is not None:
+                notices.append(notice("index_skipped", "Skipped an unnamed column of row numbers."))
+            elif not self.source.columns[name] or any(seen.seen.values()):
+                kept[name] = seen
+        renamed = [name for name in kept if self.source.columns[name]]
         if renamed and self.options.header is not False:
-            notices.append(
-                notice("unnamed_columns", f"Columns with no usable name became {listed(renamed)}.")
-            )
+            message = f"Columns with no usable name became {listed(renamed)}."
+            notices.append(notice("unnamed_columns", message))
         return kept, notices
 
 
-def _converted(
-    batch: dict[str, pl.Series | Entries],
-    readings: dict[str, Reading],
-    summaries: dict[str, ColumnSummary],
-) -> pl.DataFrame:
-    """A batch as it is stored, which is also added to the summaries."""
-    columns = {}
-    for name, reading in readings.items():
-        cells = batch[name]
-        values = reading.apply(cells).rename(name)
-        counts = cells.counts if isinstance(cells, Entries) else None
-        summaries[name] = summarize_column(values, summaries.get(name), counts)
-        columns[name] = cells.by_row(values) if isinstance(cells, Entries) else values
-    return pl.DataFrame(columns)
+def _effects(readings: dict[str, Reading]) -> list[object]:
+    return [(name, reading.effect) for name, reading in readings.items()]
 
 
-def _expected(reading: Reading | None, seen: Clues | None, final: bool) -> Expected:
-    if reading is None or seen is None or reading.dtype == pl.Int64:
-        return "whole"
-    if reading.dtype == pl.Float64:
-        return "comma" if reading.decimal == "comma" and "comma" in seen.first else "point"
-    return "labels" if reading.dtype == pl.String and (final or seen.surely_text) else "spelt"
-
-
-def _settled(readings: dict[str, Reading]) -> list[tuple[str, Reading]]:
-    return [(name, reading.settled()) for name, reading in readings.items()]
-
-
-def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Parse the next batch on another core while this one is converted."""
-    # What the first batch shows of the columns makes the second quicker to parse, so that waits.
-    yield from islice(batches, 1)
+def _ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make the next item on another core while this one is used."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while batch := coming.result():
-            coming = pool.submit(next, batches, None)
-            yield batch
-
-
-def _unused_options(source: Source, options: ReadOptions) -> list[Notice]:
-    given = options.model_dump(exclude_defaults=True)
-    return [
-        notice("option_unused", f"The option {quoted(name)} does not apply to this kind of file.")
-        for name in _FORMAT_OPTIONS
-        if name in given and name not in source.options
-    ]
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -1,11 +1,14 @@
-"""What spreadsheets and data frames leave around a table: empty rows, totals and an index."""
+"""What spreadsheets and data frames leave in a table: headers, empty rows, totals and an index."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import polars as pl
 
-from engine.core.errors import Notice, notice
+from engine.core.errors import InputError, Notice, notice
+from engine.table.upload.cells import PADDING
 from engine.table.wording import counted, quoted
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand|overall) )?(?:totals?|totaal|totale|sum|summe|gesamt)\s?:?")
@@ -14,25 +17,52 @@ _TOTAL = re.compile(r"(?i)(?:(?:grand|overall) )?(?:totals?|totaal|totale|sum|su
 Batch = tuple[pl.DataFrame, pl.Series]
 
 
-def without_empty_rows(batches: Iterator[Batch], notices: list[Notice]) -> Iterator[Batch]:
-    dropped = 0
+def without_fillers(
+    batches: Iterator[Batch], header: list[str], locate: Callable[[int], str], notices: list[Notice]
+) -> Iterator[Batch]:
+    """Drop the empty rows, and those that repeat the header, as files joined end to end do."""
+    names = [name.strip(PADDING) for name in header]
+    # Values may well equal the name of a lone column, or names that are numbers.
+    if sum(map(bool, names)) < 2 or not any(map(str.isalpha, "".join(names))):
+        names = []
+    dropped: Counter[str] = Counter()
     for frame, rows in batches:
-        # Nearly always one column rules out every row, and one that is no text does so cheaply.
-        empty = pl.repeat(True, frame.height, eager=True)
-        for column in sorted(frame, key=lambda column: column.dtype == pl.String):
-            text = column.dtype == pl.String
-            empty &= (column.str.strip_chars() == "").fill_null(True) if text else column.is_null()
-            if not empty.any():
-                break
-        else:
-            dropped += int(empty.sum())
-            frame, rows = frame.filter(~empty), rows.filter(~empty)
+        for cells, found in _rows_among(frame, rows, ["", *names]):
+            if any(cells) and (sorted(cells) != sorted(names) or _usual(cells, frame, len(found))):
+                continue
+            if any(cells) and cells != names:
+                raise InputError(
+                    "joined_files",
+                    f"The column names come again in another order ({locate(found[0])}). Give "
+                    "the joined tables one order of columns.",
+                )
+            dropped["repeated header" if any(cells) else "empty row"] += len(found)
+            kept = ~rows.is_in(found)
+            frame, rows = frame.filter(kept), rows.filter(kept)
         if frame.height:
             yield frame, rows
-    if dropped:
-        notices.append(
-            notice("empty_rows", f"Skipped {counted(dropped, 'empty row')}.", count=dropped)
-        )
+    for kind, count in dropped.items():
+        code = kind.replace(" ", "_") + "s"
+        notices.append(notice(code, f"Skipped {counted(count, kind)}.", count=count))
+
+
+def _rows_among(frame: pl.DataFrame, rows: pl.Series, texts: list[str]) -> list[tuple[Any, ...]]:
+    """Each distinct row whose cells are all among the texts, with the positions that hold it."""
+    cell = pl.all().cast(pl.String).str.strip_chars(PADDING).fill_null("")
+    # Nearly always the first column rules out every row.
+    for position in range(frame.width):
+        fits = frame[:, [position]].select(cell.is_in(texts)).to_series()
+        if not fits.any():
+            return []
+        frame, rows = frame.filter(fits), rows.filter(fits)
+    found = frame.select(cells=pl.concat_list(cell), row=rows)
+    return found.group_by("cells", maintain_order=True).agg("row").rows()
+
+
+def _usual(cells: list[str], frame: pl.DataFrame, rows: int) -> bool:
+    """Whether each cell is in its column in more than that many rows, as a value would be."""
+    pairs = zip(frame, cells, strict=True)
+    return all((column.cast(pl.String) == cell).sum() > rows for column, cell in pairs if cell)
 
 
 def without_totals(batches: Iterator[Batch], notices: list[Notice]) -> Iterator[Batch]:

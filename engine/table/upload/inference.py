@@ -11,8 +11,8 @@ from engine.core.errors import InputError, Notice, notice
 from engine.table.files.source import Source
 from engine.table.options import ReadOptions
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS, LABEL_GAPS
+from engine.table.upload.cells import Reading
 from engine.table.upload.clues import FEW, Clues, Example
-from engine.table.upload.reading import Reading
 from engine.table.wording import counted, listed, quoted
 
 # Up to this share of a column, words among its values are slips rather than labels.
@@ -123,11 +123,8 @@ class _Column:
         seen = self.seen
         words = seen.seen.get("word", set())
         # Namibia, or North America.
-        country = (
-            seen.codes
-            and not seen.counts["number"]
-            and (words or "no" in seen.seen.get("boolean", ()))
-        )
+        norway = "no" in (str(word).lower() for word in seen.seen.get("boolean", ()))
+        country = seen.codes and not seen.counts["number"] and (words or norway)
         gaps = tuple(gap for gap in LABEL_GAPS if not (gap == "NA" and country))
         found = seen.seen.get("gap", set())
         if country and "NA" in found:

@@ -34,7 +34,8 @@ def read(tmp_path_factory):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Makes a few hundred rows span many batches, as a large file does."""
-    monkeypatch.setattr("engine.table.files.delimited.LONGEST_LINE", 256)
-    monkeypatch.setattr("engine.table.files.delimited._BATCH_BYTES", (400, 400))
+    monkeypatch.setattr("engine.table.files.delimited.BLOCK", 100)
+    monkeypatch.setattr("engine.table.files.pieces._BATCH_BYTES", (1000, 1000))
+    monkeypatch.setattr("engine.table.files.columnar._BATCH_CELLS", 1)
     monkeypatch.setattr("engine.table.files.records._BATCH_CELLS", 64)
-    monkeypatch.setattr("engine.table.files.json_stream.BLOCK", 50)
+    monkeypatch.setattr("engine.table.files.records._BLOCK", 50)

@@ -5,12 +5,16 @@ import gzip
 import io
 import json
 import lzma
+import random
+import tarfile
 import zipfile
 from datetime import date, datetime
 from decimal import Decimal
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet
 import pytest
 import xlsxwriter
@@ -104,6 +108,7 @@ SAME = {
     "spaces around values": CSV.replace(",", " , "),
     "spaces before quotes": TABLE.write_csv(quote_style="always").replace('","', '", "'),
     "totals": CSV + "Total,,1234.37,22,,\n",
+    "joined, with the header again": f"{HEADER}\n" + BODY.replace("\n", f"\n{HEADER}\n"),
     "gzip": gzip.compress(CSV.encode()),
     "bzip2": bz2.compress(CSV.encode()),
     "xz": lzma.compress(CSV.encode()),
@@ -187,6 +192,136 @@ def test_a_stray_quote_does_not_swallow_rows(read, closing, ragged):
 def test_quoted_line_breaks_and_inch_marks_are_text(read):
     frame, _ = read('n,note\n1,"a,\nb ""c"""\n2,5" pipe\n')
     assert frame["note"].to_list() == ['a,\nb "c"', '5" pipe']
+
+
+SPARK = [
+    (r'"55\" TV"', '55" TV'),
+    (r'"55\""', '55"'),
+    (r'"{\"a\":1,\"b\":\"c\\d\"}"', r'{"a":1,"b":"c\d"}'),
+    ('"two\n\\"lines\\""', 'two\n"lines"'),
+]
+RFC_4180 = [(r'"C:\dir\"', "C:\\dir\\"), (r'"a\""b"', r"a\"b"), (r'"a\\b"', r"a\\b")]
+UNQUOTED = [(r'{"a":"b\"c"}', r'{"a":"b\"c"}')]
+
+
+@pytest.mark.parametrize(("cell", "meant"), SPARK + RFC_4180 + UNQUOTED)
+@pytest.mark.parametrize("before", [0, 400])
+def test_a_backslash_escapes_a_quote_only_where_the_file_shows_it(
+    read, small_batches, cell, meant, before
+):
+    lines = ["n;item;path", *[r"1;plain;C:\a"] * before, *[rf"2;{cell};\N"] * 2]
+    frame, _ = read("\n".join(lines), text_columns=["path"])
+    assert frame.rows() == [(1, "plain", r"C:\a")] * before + [(2, meant, r"\N")] * 2
+
+
+def test_a_backslash_that_reads_two_ways_is_asked_about(read):
+    content = 'n,path\n1,"C:\\\\"\n2,b\n'
+    with pytest.raises(InputError, match=r"escape=backslash.*escape=double"):
+        read(content)
+    assert read(content, escape="backslash")[0]["path"][0] == "C:\\"
+    assert read(content, escape="double")[0]["path"][0] == "C:\\\\"
+
+
+def test_text_after_a_closing_quote_is_refused_and_not_mangled(read):
+    content = '"Sales" report\nn\tname\n1\tAl\n2\t"Big" Joe\n3\tMo\n'
+    with pytest.raises(InputError, match=r"line 4.*quotes=false"):
+        read(content)
+    assert read(content, quotes=False)[0]["name"].to_list() == ["Al", '"Big" Joe', "Mo"]
+
+
+def test_quoted_line_breaks_span_blocks_and_count_as_lines(read, small_batches):
+    note = "a\n\n" * 100 + "b"
+    content = "n,note\n" + f'1,"{note}"\n' * 30
+    assert read('n;note\n1;"' + "a,b\n" * 999 + '"\n2;c\n')[0]["n"].to_list() == [1, 2]
+    assert read(content)[0]["note"].to_list() == [note] * 30
+    with pytest.raises(InputError, match=r"'x' \(line 6032\)"):
+        read(content + "x,y\n")
+    with pytest.raises(InputError, match="Line 6032 has 1 value"):
+        read(content + "x\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_joined_text_files_lose_their_repeated_headers(read, small_batches, encoding):
+    part = '"arm, as sent", city\n' + "ad,Paris\nnone,city\n" * 40
+    frame, summary = read(gzip.compress(part.encode(encoding)) * 3)
+    assert frame.rows() == [("ad", "Paris"), ("none", "city")] * 120
+    assert [(w["code"], w["count"]) for w in summary.warnings] == [("repeated_headers", 2)]
+
+
+def test_joined_text_files_with_swapped_columns_are_refused(read):
+    with pytest.raises(InputError, match=r"another order \(line 3\)"):
+        read("arm,city\nad,Paris\ncity,arm\nRome,none\n")
+
+
+def test_values_may_equal_the_names(read):
+    assert read("0,1\n0,1\n1,0\n5,7\n", header=True)[0].height == 3
+    assert read("A,B\nA,B\nB,A\nA,A\nB,B\n")[0].height == 4
+    assert read("A\nB\nA\n")[0]["A"].to_list() == ["B", "A"]
+
+
+@pytest.mark.parametrize("name", ["parquet", "arrow file", "arrow stream", "zip", "xlsx"])
+def test_joined_binary_files_are_refused(read, name):
+    with pytest.raises(InputError, match="joined end to end"):
+        read(SAME[name] * 3)
+
+
+@pytest.mark.parametrize("text", ["£", "ÄÖÜ", "€5", "“x”", "×÷", "é"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["BMI", "ID3", "MZ", "ORC", "RIFF", "charset=windows-1252"])
+def test_a_few_letters_tell_the_encoding_whatever_comes_first(read, text, encoding, name):
+    frame, summary = read(f"{name},b\n1,w{text}".encode(encoding))
+    assert frame.rows() == [(1, f"w{text}")]
+    assert [w["code"] for w in summary.warnings] == ["encoding"] * (encoding == "cp1252")
+
+
+NOISE = random.Random(0).randbytes(2000)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (gzip.compress(b"RDX3\nX\n\0\0\0\3" + NOISE), "an R data file"),
+        (lzma.compress(b"X\n\0\0\0\3" + NOISE), "an R data file"),
+        (bytes(12) + bytes.fromhex("c2ea8160b31411cf") + NOISE, "SAS"),
+        (b"HEADER RECORD*******LIBRARY HEADER RECORD!!!!!!!" + NOISE, "SAS"),
+        (b"$FL2@(#) IBM SPSS STATISTICS" + NOISE, "SPSS"),
+        (written(TABLE.select("visits").to_pandas().to_stata), "Stata"),
+        (b"<stata_dta><header>" + NOISE, "Stata"),
+        (written(TABLE.write_avro), "Avro"),
+        (written(lambda file: pyarrow.orc.write_table(pa.table({"a": [1]}), file)), "ORC"),
+        (b"\x89HDF\r\n\x1a\n" + NOISE, "HDF5"),
+        (written(lambda file: np.save(file, np.arange(9))), "NumPy"),
+        (gzip.compress(tarfile.TarInfo("a.csv").tobuf() + CSV.encode()), "tar archive"),
+        (NOISE, "not a table that we read"),
+        (np.arange(100.0).tobytes(), "not a table that we read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_binary_file_is_called_what_it_is(read, content, said):
+    with pytest.raises(InputError, match=said) as refusal:
+        read(content)
+    assert refusal.value.code == "unreadable_file"
+
+
+def test_invalid_json_is_shown_where_it_breaks(read):
+    for padding in ("", " "):
+        with pytest.raises(InputError, match=r'éé" ?oops'):
+            read('[{"a": "' + "é" * 99 + f'"{padding}oops}}]')
+
+
+def test_json_nan_is_missing_only_outside_text(read, small_batches):
+    notes = ["NaN, Infinity", 'a "NaN" b\\', '\\"NaN', "fanny" * 30]
+    numbers = [float("nan"), float("inf"), -float("inf"), 0.1]
+    ids = [2**53 + 1, float("nan"), 2**63 - 1, -1]
+    rows = list(zip(notes, numbers, ids, [2**64 + 1, -(2**70), 1, 2], strict=True)) * 25
+    frame, _ = read(json.dumps([dict(zip("abcd", row, strict=True)) for row in rows]))
+    expected = [(a, b if b == b else None, c if c == c else None, str(d)) for a, b, c, d in rows]
+    assert frame.rows() == expected
+
+
+def test_records_beside_the_data_are_not_taken_for_the_table(read):
+    with pytest.raises(InputError, match="'fields'"):
+        read(json.dumps({"fields": [{"name": "a"}, {"name": "b"}], "data": [[1, 2], [3, 4]]}))
 
 
 def test_separators_inside_a_column_do_not_split_it(read):
@@ -291,6 +426,9 @@ def test_an_option_that_does_not_apply_is_reported(read):
         ("<!DOCTYPE html><p>Sign in, please</p>", "unreadable_file"),
         (json.dumps(RECORDS)[:-1], "invalid_json"),
         ("// exported\n" + TABLE.write_ndjson(), "invalid_json"),
+        (f'[{{"a": {"1" * 5000}}}]', "invalid_json"),
+        ('[{"a": 1e999999999999999999999}]', "invalid_json"),
+        ("n;size\n" + '1;"55" TV"\n' * 9, "unclosed_quote"),
         (json.dumps(RECORDS) + "[]", "invalid_json"),
         ('[{"a": 1, "a": 2}]', "duplicate_column"),
         ('{"a": [1, 2], "b": [1]}', "not_a_table"),
