@@ -35,6 +35,7 @@ from app.routes import (
     pages,
     policies,
     predict,
+    prices,
     weights,
 )
 from app.serve import PARENT_VARIABLE
@@ -62,6 +63,7 @@ ROUTERS = [
     evidence.router,
     policies.router,
     decide.router,
+    prices.router,
     pages.router,
     inference.router,
     health.router,

@@ -7,14 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
 from engine.core.arrays import Floats
 from engine.core.run import Progress, Run
+from engine.core.sampling import UNKNOWN
+from engine.designs.bends.search import find_bends
 from engine.designs.choose import cross_fit
 from engine.designs.design import Design
 from engine.designs.fitter import Fitter
+from engine.designs.rollout import Rollout
 from engine.designs.sample.defaults import with_defaults
 from engine.designs.sample.prepare import Prepared, prepare
 from engine.estimators.steps.bias import allowance
@@ -23,9 +27,14 @@ from engine.estimators.steps.labels import with_labels
 from engine.estimators.steps.settle import settled
 from engine.evidence import file, support
 from engine.evidence.averages import average_effects
+from engine.evidence.baseline import baseline, usual_doses
 from engine.evidence.diagnostics import diagnose
+from engine.evidence.event_study import event_study
 from engine.forest.weights import replay_mark
+from engine.model.join import join
+from engine.model.joint import Joint
 from engine.model.model import Model
+from engine.spec.arms import arm_prices
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
@@ -39,11 +48,16 @@ class Fit:
     prepared: Prepared
     design: Design
     out_of_fold: Floats
+    # Of a model with several outcomes, each one's own fit. The fields above are then the first's.
+    members: tuple["Fit", ...] = ()
 
     def save_evidence(self, frame: pl.DataFrame, path: Path) -> None:
-        name, (_, scores) = self.model.spec.id_column, next(self.design.estimands(self.out_of_fold))
-        ids = None if name is None else frame[name]
-        file.save(self.prepared, scores, self.design.fitter.folds, self.out_of_fold, ids, path)
+        ids = None if (name := self.model.spec.id_column) is None else frame[name]
+        outcomes = []
+        for own in self.members or (self,):
+            scores, folds = next(own.design.estimands(own.out_of_fold))[1], own.design.fitter.folds
+            outcomes.append(file.arrays_of(own.prepared, scores, folds, own.out_of_fold, ids))
+        file.save(outcomes, path)
 
 
 def fit(
@@ -53,21 +67,36 @@ def fit(
     run.stage("reading the data", 0, 0.05)
     summary = summarize(frame.select(c for c in spec.columns() if c in frame.columns))
     spec = resolve(with_defaults(frame, resolve(spec, summary)), summary)
-    prepared = prepare(frame, spec)
+    prepared, options = prepare(frame, spec), spec.estimator
     # A threaded BLAS would fight the fit's own threads, and round differently by their number.
     with threadpool_limits(1):
-        return _fit(prepared, spec, run)
+        columns = prepared.covariate_schema.features
+        fitter = Fitter.of(prepared.sample, run, options.learners, options.folds, columns)
+        if not isinstance(spec.outcome, list):
+            return _fit(prepared, fitter, spec, run)
+        members = []
+        for at, outcome in enumerate(spec.outcome):
+            own = spec.model_copy(update={"outcome": outcome})
+            rows = prepared.of_outcome(frame, own)
+            part = run.stage(
+                f"outcome {at + 1}", at / len(spec.outcome), (at + 1) / len(spec.outcome)
+            )
+            members.append(_fit(rows, replace(fitter, sample=rows.sample), own, part))
+    joint = Joint.of(spec, [each.model for each in members])
+    return replace(members[0], model=joint, members=tuple(members))
 
 
 def estimator(name: str) -> Callable[[Design, Any, int | None, Run], Estimate]:
     return importlib.import_module(f"engine.estimators.{name}").fit
 
 
-def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
+def _fit(prepared: Prepared, fitter: Fitter, spec: ModelSpec, run: Run) -> Fit:
     sample, options, replicates = prepared.sample, spec.estimator, spec.bootstrap.replicates
-    columns = prepared.covariate_schema.features
-    fitter = Fitter.of(sample, run, options.learners, options.folds, columns)
-    design = cross_fit(fitter, run.stage("learning the treatment and outcome", 0.05, 0.3))
+    design, usual = run.stage("learning the treatment and outcome", 0.05, 0.3).each(
+        lambda: cross_fit(fitter, fitter.run), lambda: [] if spec.discrete else usual_doses(fitter)
+    )
+    bends = find_bends(design, [each.fitted for each in usual], spec.treatments)
+    design = bends.design
     learning = run.stage("learning the effects", 0.3, 0.9)
     estimate = estimator(options.type)(design, options, replicates, learning)
     run.stage("measuring bias and checking", 0.9, 1)
@@ -79,14 +108,33 @@ def _fit(prepared: Prepared, spec: ModelSpec, run: Run) -> Fit:
     estimate = with_labels(design, estimate)
     model = _model(prepared, spec, design, estimate)
     smoothed = model.interval_method and estimate.smooths and (sample.feature_count or flat)
-    room, checked, doubt, doses, replay = fitter.run.each(
+    if any(warning["code"] == "staggered_rollout" for warning in prepared.warnings):
+        design = replace(design, lacking=np.ones(design.lacking.shape, bool))
+    centre = np.column_stack([each.fitted for each in usual]) if usual else 0.0
+    priced = usual or arm_prices(prepared.arms) is not None
+    room, checked, doubt, doses, replay, expected = fitter.run.each(
         lambda: allowance(design, estimate, fitter.run) if smoothed else None,
         lambda: _checked(model, design, estimate),
         lambda: support.doubt(design, len(model.effects) // sample.effects),
         lambda: support.doses(design),
         lambda: replay_mark(model, sample),
+        lambda: (
+            baseline(design, estimate.out_of_fold, centre, spec.measured.mean_link)
+            if priced
+            else None
+        ),
     )
-    checked = replace(checked, doubt=doubt, doses=doses, replay=replay)
+    checked = replace(
+        checked,
+        doubt=doubt,
+        doses=doses,
+        replay=replay,
+        usual=join([each.mean for each in usual]) if usual else None,
+        baseline=expected,
+        curve=bends.curve,
+        diagnostics=checked.diagnostics | bends.diagnostics,
+        warnings=checked.warnings + bends.warnings,
+    )
     if room:
         method = f"{model.interval_method}+bias_allowance"
         checked = replace(checked, allowance=room, interval_method=method)
@@ -106,7 +154,8 @@ def _model(prepared: Prepared, spec: ModelSpec, design: Design, estimate: Estima
         predictor=estimate.predictor,
         interval_method=estimate.interval_method if spec.bootstrap.replicates != 0 else None,
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
-        bounds=(-1, 1) if sample.binary_outcome and sample.arm is not None else None,
+        bounds=(-1, 1) if sample.binary_outcome and spec.discrete and not sample.link else None,
+        shared_variance=design.shared_variance(),
         inflation=_inflation(design, estimate) if estimate.smooths else 1.0,
         scale=estimate.scale,
         shift=estimate.shift,
@@ -138,5 +187,10 @@ def _checked(model: Model, design: Design, estimate: Estimate) -> Model:
         averaged.findings,
         lambda: diagnose(design, pilot, model),
     )
+    if design.lacking.all():
+        averages = [entry | UNKNOWN | {"reliable": False} for entry in averages]
+    if isinstance(design, Rollout):
+        study, trends = event_study(design)
+        findings, doubts = findings | study, doubts + trends
     warnings = [*model.warnings, *doubts, *notices]
     return replace(model, average_effects=averages, diagnostics=findings | found, warnings=warnings)

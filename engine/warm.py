@@ -15,6 +15,7 @@ from engine.fit import estimator
 from engine.learners import smooth
 from engine.learners.export import export
 from engine.model import warm
+from engine.model.curve import departures, straight
 from engine.spec.learners import Learners, Linear
 from engine.spec.options import CausalForest, OrthogonalForest
 from engine.spec.registry import ESTIMATORS
@@ -41,6 +42,7 @@ def warm_up() -> None:
     lines = Learners(outcome=Linear(), treatment=Linear())
     design = Slopes.fit(Fitter.of(sample, Run(), lines), Run())
     support.doses(design)
+    departures(straight(), *values)
     design = replace(design, fitter=replace(design.fitter, levels=None))
     smooth.posterior(replace(design.fitter.task(sample.outcome), sparse=True), Run())
     for name in ESTIMATORS:

@@ -47,8 +47,9 @@ def pieces(content: Any) -> Iterator[bytes]:
             yield from pieces(value)
         yield b"]"
     elif isinstance(content, list | np.ndarray) and len(content):
-        for at in range(0, len(content), PIECE_VALUES):
-            yield (b"," if at else b"[") + dumps(content[at : at + PIECE_VALUES])[1:-1]
+        step = max(PIECE_VALUES // getattr(content[0], "size", 1), 1)
+        for at in range(0, len(content), step):
+            yield (b"," if at else b"[") + dumps(content[at : at + step])[1:-1]
         yield b"]"
     else:
         yield dumps(content)

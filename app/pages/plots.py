@@ -108,6 +108,21 @@ def profile(axes: Axes, bins: list[Json], feature: Feature) -> None:
     axes.set_ylabel("effect")
 
 
+def response(axes: Axes, doses: Floats, found: Floats, dose: str, outcome: str) -> None:
+    axes.fill_between(doses, found[1], found[2], color=BLUE, alpha=0.15, linewidth=0)
+    axes.plot(doses, found[0], color=BLUE)
+    axes.axhline(0, color=GREY, linewidth=1)
+    axes.set(xlabel=_short(dose), ylabel=_short(outcome))
+
+
+def event_study(axes: Axes, entries: list[Json]) -> None:
+    _observed(axes, _columns(entries, "periods_since")[0], entries)
+    axes.axhline(0, color=GREY, linewidth=1)
+    axes.axvline(-0.5, color=GREY, linewidth=1, linestyle="--")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel="periods since the start", ylabel="effect")
+
+
 def distribution(axes: Axes, found: Json) -> None:
     axes.stairs(found["shares"], found["edges"], fill=True, color=ORANGE, alpha=0.7)
     if found["edges"][0] < 0 < found["edges"][-1]:

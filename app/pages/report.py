@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from engine.core.sampling import Json
+from engine.core.arrays import Floats
+from engine.core.sampling import LEVEL, Json
+from engine.decisions.prices.response import Response, ends
 from engine.model.model import Model
 
 # Drawing is slow, and nobody reads more. The tables list every effect.
@@ -42,7 +44,7 @@ def draw(model: Model) -> list[tuple[str, list[Plot]]]:
             key: [entry for entry in found.get(key, []) if effect.items() <= entry.items()]
             for key in ("profiles", "distribution", "ranking", "calibration")
         }
-        drawn = []
+        drawn = _over_doses_and_time(model)
         profiles = [entry for entry in own["profiles"] if entry["feature"] in telling]
         for entry in profiles[: max(1, MOST_PLOTS // len(effects) - 4)]:
             name, bins = entry["feature"], entry["bins"]
@@ -76,12 +78,35 @@ def draw(model: Model) -> list[tuple[str, list[Plot]]]:
     return sections
 
 
+def _over_doses_and_time(model: Model) -> list[Plot]:
+    from app.pages import plots
+
+    if study := model.diagnostics.get("event_study"):
+        caption = "With 95% bounds. Before the start, the dots should lie around 0."
+        return [Plot("Effect over time", caption, plots.svg(plots.event_study, study))]
+    if not (model.curve and model.doses):
+        return []
+    row = Response.of(model, _typical(model, 1), LEVEL)
+    low, high = row.original(row.seen[None, :, 0, 0])[0]
+    doses = np.union1d(np.linspace(low, high, 60), model.curve.edges.clip(low, high))
+    found = ends(row.moved(row.usual, doses[None, None]))[:, 0, 0]
+    outcome = model.spec.measured
+    scale = {"log": "log of ", "logit": "log odds of ", None: ""}[outcome.mean_link]
+    names = model.spec.treatments[0].column, f"change in {scale}{outcome.column}"
+    caption = "For a typical row, against its usual dose, with a 95% band."
+    return [Plot("Response curve", caption, plots.svg(plots.response, doses, found, *names))]
+
+
+def _typical(model: Model, rows: int) -> Floats:
+    return np.tile([feature.median or 0.0 for feature in model.schema.features], (rows, 1))
+
+
 def _modelled(model: Model, effect: Json, name: str, bins: list[Json]) -> list[Json]:
     """Where no scores can measure an effect, the model's own curve through the same bins."""
     place = model.schema.names.index(name)
     labels = model.schema.features[place].labels or []
     bins = [entry for entry in bins if entry["value"] is not None or entry["label"] in labels]
-    rows = np.tile([feature.median or 0.0 for feature in model.schema.features], (len(bins), 1))
+    rows = _typical(model, len(bins))
     rows[:, place] = [labels.index(entry["label"]) if labels else entry["value"] for entry in bins]
     found, k = model.predict(rows), model.effects.index(effect)
     lower, upper = (found.estimate if end is None else end for end in (found.lower, found.upper))

@@ -47,6 +47,8 @@ def verdict(model: Model) -> Verdict:
         for entry in model.diagnostics["distribution"]
         if "quantile" in entry
     ]
+    if not model.diagnostics.get("shape", {"linear": True})["linear"]:
+        findings.append("The response is not a line, so that effect is only its mean slope.")
     works = any(entry["reliable"] and entry["lower"] * entry["upper"] > 0 for entry in averages)
     tone = "good" if works or varying else "plain"
     if not all(entry["reliable"] for entry in averages):
@@ -68,14 +70,16 @@ def _average(model: Model, entry: Json) -> str:
         cause = f"Compared with “{model.arms[0]}”, {spec.treatments[0].column} “{name}”"
     elif any(part.column == name and part.is_log for part in spec.treatments):
         cause, scale = f"A 1% higher “{name}”", 0.01
-    if spec.outcome.is_log:
+    if spec.measured.mean_link:
         # A log point is a percent only for a small change.
         scale, unit = (1.0, "%") if scale < 1 else (scale, " log points")
     elif model.bounds:
         scale, unit = 100.0, " percentage points"
-    where, outcome = _POPULATIONS[entry["estimand"]], f"“{spec.outcome.column}”"
-    if unit == "%" and spec.outcome.scale:
+    where, outcome = _POPULATIONS[entry["estimand"]], f"“{spec.measured.column}”"
+    if unit == "%" and spec.measured.scale:
         outcome = f"the quantity behind {outcome}"
+    if spec.measured.link == "logit":
+        outcome = f"the odds of {outcome}"
     if not entry["reliable"]:
         return f"{cause}: the data cannot support an estimate of its effect {where}."
     value, low, high = (entry[key] * scale for key in ("estimate", "lower", "upper"))
@@ -107,19 +111,25 @@ def _variation(model: Model, name: str, varies: bool) -> str:
 def _trust(model: Model, works: bool) -> str:
     spec, found = model.spec, model.diagnostics
     if spec.instrument is not None:
-        strength = found["instrument"]
+        strength, names = found["instrument"], "”, “".join(spec.instruments)
         return (
-            f"This rests on “{spec.instrument}” reaching the outcome only through the treatment, "
+            f"This rests on “{names}” reaching the outcome only through the treatment, "
             f"which no data can check. The instrument is {'weak' if strength['weak'] else 'strong'}"
             f" (F = {figure(strength['f_statistic'])}, where under 10 is weak)."
         )
+    if spec.rollout:
+        p_value = found["pre_trend"]["p_value"]
+        seen = "There are too few periods before the starts to check that."
+        if p_value is not None:
+            seen = f"Before the starts, they {'did not' if p_value < 0.05 else 'seem to have'}."
+        return f"This holds if treated units would otherwise have moved as the others did. {seen}"
     if spec.propensity is not None:
         return "The arms were assigned by known chances, so nothing unrecorded can bias this."
     caveat = (
         "Unless the treatment was assigned at random, this holds only if everything that steered "
         "it is in the model."
     )
-    if not works:
+    if not works or not found["sensitivity"]:
         return caveat
     least = min(entry["robustness_value"] for entry in found["sensitivity"])
     which = "the whole effect" if len(found["sensitivity"]) == 1 else "the weakest of the effects"

@@ -132,7 +132,7 @@ async def evaluate_model(
             judging = Judging.open(request, lambda kind, ref: store.versions(kind).get(ref), fetch)
             most = FIRST_LOOK_CELLS // max(len(judging.columns(dataset.column_names)), 20)
             try:
-                judging.read(fetch(dataset.folder, DATA_FILE), most)
+                judging.outcomes()[0].read(fetch(dataset.folder, DATA_FILE), most)
             except InputError as error:
                 # A part of the rows may lack an arm that the whole has, but a seen row stays seen.
                 certain = error.code == "seen_rows" and body.seen == "error"

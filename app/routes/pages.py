@@ -1,7 +1,9 @@
 """The routes that give pages for people."""
 
+from typing import Annotated
+
 from cachetools import LRUCache
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -14,6 +16,7 @@ from app.web.prefix import link
 from app.web.routing import json_router
 from app.web.schemas import ModelRef
 from engine.core.errors import InputError
+from engine.table.wording import listed
 from store.errors import Unavailable
 
 router = json_router()
@@ -21,7 +24,7 @@ router = json_router()
 LISTED = 25
 POLICIES_IN_REPORT = 5
 # A version never changes, so its plots are kept, by its folder.
-_DRAWN: LRUCache[str, list[tuple[str, list[Plot]]]] = LRUCache(16)
+_DRAWN: LRUCache[tuple[str, int], list[tuple[str, list[Plot]]]] = LRUCache(16)
 
 
 @router.get("/", include_in_schema=False)
@@ -42,21 +45,30 @@ def show_home(request: Request, service: Shared) -> HTMLResponse:
 
 
 @router.get("/v1/models/{ref}/report", tags=["Decisions"], response_class=HTMLResponse)
-async def show_report(request: Request, service: Shared, ref: ModelRef) -> HTMLResponse:
+async def show_report(
+    request: Request,
+    service: Shared,
+    ref: ModelRef,
+    outcome: Annotated[str | None, Query(description="Of several. Left out: the first.")] = None,
+) -> HTMLResponse:
     """One self-contained page: a verdict in plain words, plots, assumptions and warnings."""
     loaded = await service.loaded(MODELS, ref)
-    version, model = loaded.version, loaded.value
+    version, outcomes = loaded.version, [part.column for part in loaded.value.spec.outcomes]
+    if outcome is not None and outcome not in outcomes:
+        raise InputError("unknown_outcome", f"The model's outcomes are {listed(outcomes)}.")
+    model = loaded.value.members[at := outcomes.index(outcome or outcomes[0])]
     driven = await run_in_threadpool(service.store.policies.pinning, version.ref)
     # The newest version of each policy that this model drives.
     latest = {policy.name: policy for policy in driven}
     try:
-        if (sections := _DRAWN.get(version.folder)) is None:
-            sections = _DRAWN[version.folder] = await service.compute(request, draw, model)
+        if (sections := _DRAWN.get((version.folder, at))) is None:
+            sections = _DRAWN[version.folder, at] = await service.compute(request, draw, model)
         return await run_in_threadpool(
             page,
             "report.html",
             version=version,
             model=model,
+            outcomes=outcomes,
             verdict=verdict(model),
             sections=sections,
             policies=list(latest.values())[-POLICIES_IN_REPORT:],

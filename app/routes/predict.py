@@ -30,6 +30,7 @@ class PredictRequest(Rows):
 class Effect(BaseModel):
     """Arrays follow the rows. A row whose effect the data cannot identify has null."""
 
+    outcome: str | None = Field(None, description="Only from a model of several outcomes.")
     treatment: str = Field(description="An arm's label, or a continuous treatment's column.")
     quantile: float | None = Field(None, description="Only from a model of quantiles.")
     estimate: list[float | None]

@@ -19,7 +19,7 @@ PROBES = re.compile(r"(/v2)?/health/(live|ready)")
 PUBLIC = re.compile(r"/docs|/openapi\.json|/static/[^/]+")
 # Asking for an answer, and reading what is needed to ask. All else is an admin's.
 PREDICT_SCOPE = re.compile(
-    r"POST /v1/models/[^/]+/(predict|prices)|POST /v1/policies/[^/]+/decide"
+    r"POST /v1/models/[^/]+/(predict|curve|prices|doses)|POST /v1/policies/[^/]+/decide"
     r"|GET /v1/(models|policies)/[^/]+|GET /v1/estimators|GET /metrics|(GET|POST) /v2(/.*)?"
 )
 

@@ -13,6 +13,7 @@ from engine.decisions.request import PolicyOptions
 from engine.decisions.training import train
 from engine.evidence.file import Evidence
 from engine.evidence.groups.effects import GroupOptions, group_effects
+from engine.evidence.judgeable import has_choices
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
 
@@ -33,7 +34,7 @@ def measure(seed, estimator="auto", **given):
     with tempfile.TemporaryDirectory() as folder:
         fitted.save_evidence(problem.frame, path := Path(folder) / "evidence")
         found |= _groups(problem, fitted.model, Evidence(path))
-        if fitted.model.arms and "instrument" not in problem.spec:
+        if has_choices(fitted.model):
             found |= _policy(problem, fitted.model, Evidence(path))
     return found
 

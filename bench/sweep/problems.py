@@ -30,7 +30,20 @@ FACTORS = {
     },
     "weights": {"no": 3, "yes": 1},
     "confounders": {"no": 2, "yes": 1},
+    "question": {"plain": 7}
+    | dict.fromkeys(("curve", "log", "logit", "rollout", "instruments"), 0.6),
 }
+# The levels that a question allows. Where another was drawn, it takes one of these.
+_AMOUNTS = ["normal", "heavy tails"]
+_UNINSTRUMENTED = ["two arms", "several arms", "continuous"]
+_ALLOWED = {
+    "curve": {"design": ["continuous"], "outcome": _AMOUNTS, "confounders": ["no"]},
+    "log": {"design": _UNINSTRUMENTED, "outcome": ["mostly zero"]},
+    "logit": {"design": _UNINSTRUMENTED, "outcome": ["0/1"], "grouping": ["none", "fixed effects"]},
+    "rollout": {"design": ["two arms"], "outcome": _AMOUNTS, "grouping": ["none"]},
+    "instruments": {"design": ["instrument"]},
+}
+_PERIODS = 8
 _ARMS = np.array(["none", "a", "b", "c"])
 
 
@@ -51,7 +64,13 @@ class Problem:
 def draw(seed, **given):
     """`given` fixes some factors."""
     rng = np.random.default_rng(seed)
-    factors = _factors(rng, seed >= RESERVED) | given
+    factors = (
+        _factors(rng, seed >= RESERVED)
+        | {"question": _level("question", other := np.random.default_rng([seed, 1]))}
+        | given
+    )
+    for name, levels in _ALLOWED.get(question := factors["question"], {}).items():
+        factors[name] = factors[name] if factors[name] in levels else str(other.choice(levels))
     rows, confounded = factors["rows"], factors["assignment"] == "confounded"
     seen, real = tables.covariates(factors["covariates"], max(30_000, 2 * rows), rng)
     x = tables.drivers(real, rng)
@@ -74,33 +93,45 @@ def draw(seed, **given):
         weight = np.exp(0.4 * _shape("lines", x, rng).clip(-2, 2) + rng.normal(0, 0.4, len(x)))
         spec["weight"] = "w"
     some = rng.choice(len(x), rows, p=1 / weight / np.sum(1 / weight))
+    if question == "rollout":
+        some = some[np.arange(rows) // _PERIODS]
     groups = _Groups.of(factors, spec, rng)
     c = rng.choice([-1.0, 1.0], rows) * (factors["confounders"] == "yes")
     push = lean[some] + confounded * (0.4 * c + groups.push)[:, None]
     complying = 0.55 + 0.25 * np.tanh(_shape("lines", own, rng))
     doses, hidden, columns = _assign(factors, spec, push, complying[some], groups.unit, rng)
+    share = complying if "instrument" in spec and doses.dtype == bool else np.ones(len(x))
+    if question == "rollout":
+        doses, hidden, columns, share = _roll_out(spec, lean[:, 0], some, rng)
     varies = factors["effect"] != "none"
     twist = varies * (0.5 * c * ("instrument" not in spec) + groups.slope)
     y = outcome.sample(some, doses, 0.5 * c + groups.level + hidden, twist, rng)
+    effects = outcome.effects
+    if question in ("log", "logit"):
+        spec["outcome"] = {"column": "y", "link": question}
+    if question == "curve":
+        bend = rng.choice([-1, 1]) * rng.uniform(0.3, 2)
+        y, effects = y + bend * doses[:, 0] ** 2, effects + 2 * bend * 0.3 * lean
 
     edges = np.unique(np.quantile(own[:, -1], [0.25, 0.5, 0.75]))
     segment = np.searchsorted(edges, own[:, -1])
     population = seen.with_columns(segment=segment * (np.bincount(segment) > len(x) / 10)[segment])
     frame = population[some].with_columns(**columns, **groups.columns, y=y, c=c, w=weight[some])
-    share = complying if "instrument" in spec and doses.dtype == bool else np.ones(len(x))
-    truth = outcome.effects, outcome.baseline, share / share.sum()
+    truth = effects, outcome.baseline, share / share.sum()
     return Problem(factors, frame, spec, population, *truth)
 
 
 def _factors(rng, reserved):
-    found = {}
-    for name, odds in FACTORS.items():
-        chances = np.array(list(odds.values()))
-        found[name] = list(odds)[rng.choice(len(odds), p=chances / chances.sum())]
+    found = {name: _level(name, rng) for name in FACTORS if name != "question"}
     if found["outcome"] == "rare 0/1":
         found["rows"] = int(rng.choice([3000, 10_000, 30_000, 100_000], p=[0.3, 0.35, 0.25, 0.1]))
     real = [name for name in tables.REAL if reserved or name not in tables.RESERVED]
     return {"covariates": str(rng.choice(real if rng.random() < 0.5 else tables.SIMULATED))} | found
+
+
+def _level(factor, rng):
+    chances = np.array(list(FACTORS[factor].values()))
+    return list(FACTORS[factor])[rng.choice(len(chances), p=chances / chances.sum())]
 
 
 def _standard(values):
@@ -134,12 +165,16 @@ class _Outcome:
     kind: str
     baseline: np.ndarray
     effects: np.ndarray
-    # The spread of the noise; for events, that of their amounts' logs.
+    # The spread of the noise; for events, that of their amounts' logs; for counts, a gamma's shape.
     noise: np.ndarray
 
     @classmethod
     def of(cls, factors, base, shapes, rng):
         kind, some = factors["outcome"], factors["effect"] != "none"
+        if factors["question"] in ("log", "logit"):
+            effects = some * rng.normal(0, 0.3, shapes.shape[1]) + rng.uniform(0.1, 0.4) * shapes
+            index = rng.uniform(-1.5, 0) + rng.uniform(0.3, 0.8) * base.clip(-3, 3)
+            return cls(factors["question"], index, effects, rng.choice([2, 100]))
         if kind in ("normal", "heavy tails"):
             size = np.exp(rng.uniform(np.log(0.15), np.log(1.2)))
             effects = some * rng.normal(0, 0.7, shapes.shape[1]) + size * shapes
@@ -161,6 +196,12 @@ class _Outcome:
     def sample(self, rows, doses, shift, twist, rng):
         """`shift` moves a row's baseline and `twist` its effects. Both are symmetric around 0."""
         baseline, effects = self.baseline[rows], self.effects[rows]
+        if self.kind in ("log", "logit"):
+            # Ratios do not average, so these effects vary with the features alone.
+            index = baseline + 0.5 * shift + (effects * doses).sum(axis=1)
+            if self.kind == "logit":
+                return 1.0 * (rng.random(len(rows)) < expit(index))
+            return rng.poisson(np.exp(index) * rng.gamma(self.noise, 1 / self.noise, len(rows)))
         if self.kind in ("normal", "heavy tails"):
             noise = rng.normal(size=len(rows))
             if self.kind == "heavy tails":
@@ -220,12 +261,17 @@ class _Groups:
 def _assign(factors, spec, push, complying, unit, rng):
     """(rows, effects) doses, what a hidden confounder adds to the baseline, and the columns."""
     design, (rows, count) = factors["design"], push.shape
-    if design == "continuous" or (design == "instrument" and rng.random() < 0.4):
+    several = factors["question"] == "instruments"
+    if design == "continuous" or (design == "instrument" and (rng.random() < 0.4 or several)):
         hidden, luck = rng.uniform(-1, 1, (2, rows))
         moved = 0.3 * push[:, 0] + rng.uniform(-0.7, 0.7, rows)[unit]
         if design == "continuous":
             return moved[:, None], 0, {"t": moved}
         spec["instrument"], dose = "z", 0.7 * moved + 0.25 * hidden + 0.15 * luck
+        if several:
+            others = {f"z{k}": rng.uniform(-0.7, 0.7, rows) for k in range(rng.integers(1, 9))}
+            spec["instrument"], dose = ["z", *others], 0.7 * dose + 0.3 * others["z0"]
+            return dose[:, None], hidden, {"t": dose, "z": moved} | others
         return dose[:, None], hidden, {"t": dose, "z": moved}
     uneven = rng.choice([0, -1, -2, 2], p=[0.55, 0.15, 0.15, 0.15]) if rows > 1000 else 0
     tilt = uneven / count * (design != "instrument" and unit.max() == rows - 1)
@@ -240,3 +286,18 @@ def _assign(factors, spec, push, complying, unit, rng):
         return taken[:, None], hidden, {"t": 1 * taken, "z": arm}
     spec["treatment"] = {"column": "t", "control": "none"}
     return arm[:, None] == np.arange(1, count + 1), 0, {"t": _ARMS[arm]}
+
+
+def _roll_out(spec, lean, some, rng):
+    """As `_assign`, and each of the population's rows' expected number of treated periods."""
+    (unit, period), starts = (
+        np.divmod(np.arange(len(some)), _PERIODS),
+        np.array([2, 4, 6, _PERIODS]),
+    )
+    odds = np.exp(np.outer(lean, [1, 0.3, -0.3, -1]))
+    odds /= odds.sum(axis=1, keepdims=True)
+    start = starts[(rng.random(len(some))[unit] > odds[some].cumsum(axis=1).T).sum(axis=0)]
+    level = rng.normal(size=len(some))[unit] - 0.3 * start + rng.normal(size=_PERIODS)[period]
+    spec |= {"panel": {"unit": "unit", "time": "period"}, "treatment": "t", "propensity": None}
+    columns = {"t": 1 * (period >= start), "unit": unit, "period": period}
+    return (period >= start)[:, None], level, columns, odds @ (_PERIODS - starts)

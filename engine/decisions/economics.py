@@ -86,7 +86,7 @@ class Economics(Part):
         if priced and (free := [arm for at, arm in enumerate(arms) if at and at not in priced]):
             message = f"`costs` leaves out {listed(free)}, so that counts as free."
             notices.append(notice("free_arms", message, arms=free))
-        if spec.outcome.is_log:
+        if spec.measured.is_log:
             message = (
                 "The outcome is a log, so `value_per_outcome` is the worth of one log point, the "
                 "same for every row. To weigh money against costs, fit the outcome itself."

@@ -40,11 +40,17 @@ def check_policy(options: PolicyOptions, model: Model) -> None:
     if not model.arms:
         message = "A policy chooses among arms, and this model's treatment is continuous."
         raise InputError("continuous_treatment", f"{message} Use its route `prices`.")
-    if not has_choices(model):
+    if model.spec.instruments:
         raise InputError(
             "instrument_model",
             "An instrument shows the effect only on those whom it moves, so it cannot value a "
             "policy for everyone. To decide who gets the instrument, fit it as the treatment.",
+        )
+    if not has_choices(model):
+        raise InputError(
+            "unsupported",
+            "A policy weighs one outcome against money, for rows that could get any arm. Fit one "
+            "outcome, without `link` or `panel`.",
         )
     costs = options.arm_costs(model.arms)
     if options.budget:

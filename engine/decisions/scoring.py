@@ -1,4 +1,4 @@
-"""Effects or decisions for a whole Parquet file, a batch at a time, into Parquet or CSV."""
+"""Effects, decisions or prices for a whole Parquet file, a batch at a time, into Parquet or CSV."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,17 +10,24 @@ import polars as pl
 import pyarrow.parquet as pq
 from pydantic import Field
 
-from engine.core.arrays import Ints
+from engine.core.arrays import Floats, Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.core.run import Run
 from engine.core.sampling import LEVEL, Json, Level
 from engine.decisions.policy import Explore, Policy
+from engine.decisions.prices import terms
+from engine.decisions.prices.best import CHANGES, best_prices, check_pricing
+from engine.decisions.prices.market import MAX_TRIALS
+from engine.decisions.prices.request import Pricing
+from engine.decisions.prices.response import Response
 from engine.model.model import Model
 from engine.spec.spec import Part
 from engine.table.hashing import Hashes, hash_ids, scramble
 from engine.table.wording import LISTED_ROWS, listed, unknown_column
 
+_Found = tuple[dict[str, Any], list[Notice]]
 STATISTICS = ("estimate", "std_error", "lower", "upper")
+_BY_PRICE = ("price", "lower", "upper", "at_bound", "extrapolated")
 _CELLS = 1_000_000
 _ROWS = 65_536
 # A spreadsheet runs a cell that starts with one of these, unless it is a plain number.
@@ -38,23 +45,35 @@ class ScoreOptions(Part):
     intervals: bool = Field(True, description="False is faster. Decisions have none.")
     explore: Explore = 0.0
     seed: int = Field(0, ge=0, lt=2**63, description="Another seed gives other draws.")
+    prices: Pricing | None = Field(
+        None, description="For a price list: the options of `prices`, with the dataset's columns."
+    )
 
     def settled(self, model: Model, policy: Policy | None, present: list[str]) -> "ScoreOptions":
         """Checked against the dataset's columns, and with the id column filled in."""
         if self.explore and policy is None:
             raise InputError("unused_option", "`explore` applies only to a `policy`.")
+        if self.prices and policy:
+            raise InputError("unused_option", "Give either `prices` or a `policy`.")
         id_column = self.id_column
         if id_column is None and model.spec.id_column in present:
             id_column = model.spec.id_column
         options = self.model_copy(update={"id_column": id_column})
-        for name in model.schema.names + options.copied:
+        for name in options.needed(model):
             if name not in present:
                 raise unknown_column(name, present)
         written = _decision_names(policy) if policy else _effect_names(model)
+        if self.prices:
+            check_pricing(model, self.prices)
+            written = _price_names(model, self.prices)
         if taken := set(options.copied) & {*written, *(["row"] if id_column is None else [])}:
             message = f"The file needs the name {listed(taken)} for a column of its own."
             raise InputError("name_taken", f"{message} Rename it, or do not copy it.")
         return options
+
+    def needed(self, model: Model) -> list[str]:
+        priced = self.prices.column_names() if self.prices else []
+        return list(dict.fromkeys(model.schema.names + self.copied + priced))
 
     @property
     def copied(self) -> list[str]:
@@ -74,6 +93,12 @@ def _decision_names(policy: Policy) -> list[str]:
     return ["arm", "net_gain", *(f"probability:{arm}" for arm in policy.arms)]
 
 
+def _price_names(model: Model, pricing: Pricing) -> list[str]:
+    names = terms.treatments(model)
+    each = ["current_price"] * (pricing.current_price is not None) + list(_BY_PRICE)
+    return [f"{k}:{name}" if names[1:] else k for name in names for k in each] + list(CHANGES)
+
+
 def score_file(
     source: Path, target: Path, model: Model, policy: Policy | None, options: ScoreOptions, run: Run
 ) -> Json:
@@ -86,32 +111,63 @@ def score_file(
             numbers = np.arange(done, done + frame.height)
             try:
                 features, notices = model.schema.encode_frame(frame)
+                if policy:
+                    keys = _keys(frame, numbers, policy, options)
+                    found, more = _decisions(
+                        features, model, policy, options.explore, keys, run.threads
+                    )
+                elif options.prices:
+                    rows = Response.of(model, features, options.level, run.threads)
+                    found, more = _prices(frame, rows, options.prices)
+                else:
+                    found, more = _effects(features, model, options, run.threads)
             except InputError as error:
                 offset = f" Rows are counted from row {done:,} of the dataset." if done else ""
                 raise InputError(error.code, error.message + offset) from None
-            intervals = options.intervals and policy is None
-            prediction = model.predict(features, options.level, intervals, run.threads)
-            columns: dict[str, Any] = {name: frame[name] for name in options.copied}
-            if options.id_column is None:
-                columns = {"row": numbers} | columns
-            if policy is None:
-                arrays = [getattr(prediction, statistic) for statistic in STATISTICS]
-                cells = [
-                    a if a is None else a[k] for k in range(len(model.effects)) for a in arrays
-                ]
-                named = zip(_effect_names(model), cells, strict=True)
-                columns |= {name: cell for name, cell in named if cell is not None}
-            else:
-                keys = _keys(frame, numbers, policy, options)
-                made = policy.decide(features, prediction.supported, None, options.explore, keys)
-                cells = [pl.Series(policy.arms).gather(made.arm), made.net_gain]
-                columns |= zip(_decision_names(policy), [*cells, *made.probabilities], strict=True)
-                notices += made.warnings
-            warnings.add(notices + prediction.warnings, done)
+            columns: dict[str, Any] = {"row": numbers} if options.id_column is None else {}
+            columns |= {name: frame[name] for name in options.copied}
+            columns |= {name: cells for name, cells in found.items() if cells is not None}
+            warnings.add(notices + more, done)
             write(pl.DataFrame(columns, nan_to_null=True))
             done += frame.height
             run.report(done / file.metadata.num_rows)
     return {"rows": done, "columns": list(columns), "warnings": warnings.merged()}
+
+
+def _effects(features: Floats, model: Model, options: ScoreOptions, threads: int) -> _Found:
+    prediction = model.predict(features, options.level, options.intervals, threads)
+    arrays = [getattr(prediction, statistic) for statistic in STATISTICS]
+    cells = [a if a is None else a[k] for k in range(len(model.effects)) for a in arrays]
+    return dict(zip(_effect_names(model), cells, strict=True)), prediction.warnings
+
+
+def _decisions(
+    features: Floats,
+    model: Model,
+    policy: Policy,
+    explore: float,
+    keys: Hashes | None,
+    threads: int,
+) -> _Found:
+    prediction = model.predict(features, intervals=False, threads=threads)
+    made = policy.decide(features, prediction.supported, None, explore, keys)
+    cells = [pl.Series(policy.arms).gather(made.arm), made.net_gain, *made.probabilities]
+    return dict(
+        zip(_decision_names(policy), cells, strict=True)
+    ), made.warnings + prediction.warnings
+
+
+def _prices(frame: pl.DataFrame, rows: Response, pricing: Pricing) -> _Found:
+    given = {
+        name: terms.number_reader(name).read_column(frame[name]) for name in pricing.column_names()
+    }
+    found, own = best_prices(rows, pricing, given), terms.Terms(rows, given)
+    found["current_price"] = own.named(own.read(pricing.current_price, "current_price"))
+    columns = {}
+    for name in _price_names(rows.model, pricing):
+        key, _, treatment = name.partition(":")
+        columns[name] = found[key][treatment] if isinstance(found[key], dict) else found[key]
+    return columns, rows.warnings + found["warnings"]
 
 
 def _keys(
@@ -129,8 +185,10 @@ def _keys(
 
 def _batches(file: pq.ParquetFile, model: Model, options: ScoreOptions) -> Iterator[pl.DataFrame]:
     # Some column must be read to learn how many rows a batch has.
-    names = list(dict.fromkeys(model.schema.names + options.copied)) or file.schema_arrow.names[:1]
+    names = options.needed(model) or file.schema_arrow.names[:1]
     size = max(1, min(_ROWS, model.max_rows or _ROWS, _CELLS // (len(names) + len(model.effects))))
+    if options.prices:
+        size = min(size, MAX_TRIALS // check_pricing(model, options.prices))
     for group in range(file.num_row_groups):
         for batch in file.iter_batches(size, [group], names, use_threads=False):
             yield pl.DataFrame(batch)

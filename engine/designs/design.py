@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -28,6 +28,10 @@ class Design(ABC):
     fitter: Fitter
     residuals: Residuals
     lacking: Bools  # see `engine.designs.support`
+    # The response's bend in each row, which `residuals` leave out: see `engine.designs.bends`.
+    bend: Floats | float = field(default=0.0, kw_only=True)
+    # What the bend's own error adds to the variance of every mean slope.
+    bend_variance: float = field(default=0.0, kw_only=True)
     gains_from_pilot: ClassVar[bool] = True
 
     @property
@@ -66,10 +70,22 @@ class Design(ABC):
         outcome, usual = self.sample.outcome, np.median(self.sample.outcome)
         if np.mean(outcome == usual) < 0.5:
             return None
-        squares = self.residuals.outcome**2
-        away = np.abs(outcome - self.residuals.outcome - usual)
+        left = self.unexplained()[0]
+        squares, away = left**2, np.abs(outcome - left - usual)
         expected = away * squares.mean() / away.mean()
         return expected - squares, float(squares @ squares / squares.sum())
+
+    def unexplained(self) -> tuple[Floats, Floats]:
+        """What the adjustment leaves of the outcome and the treatments, in their own units."""
+        return self.residuals.outcome, self.residuals.treatment
+
+    def shared_variance(self) -> float:
+        """Of an error that every row's effect has, and that no resampling of the signal sees."""
+        return self.bend_variance
+
+    def index(self) -> Floats:
+        """Each row's outcome, on the scale on which effects add."""
+        return self.sample.outcome
 
     def control_scores(self) -> Floats | None:
         """Of the outcome under control, if the data can tell what giving each arm would earn."""
@@ -107,7 +123,7 @@ class Design(ABC):
         """For an estimator with nuisances of its own: the sample with no fixed effect left."""
         own = self.residuals
         if not self.fitter.levels:
-            return self.sample
+            return replace(self.sample, outcome=self.sample.outcome - self.bend)
         instrument = None if own.instrument is None else own.instrument[:, 0]
         columns = {"outcome": own.outcome, "treatment": own.treatment, "instrument": instrument}
         return replace(self.sample, **columns, propensity=None)  # type: ignore[arg-type]
@@ -119,7 +135,7 @@ class Design(ABC):
 
     def contrasts(self, rows: Ints, share: Floats) -> tuple[str, Floats, Floats]:
         """A measure of balance, and the row weights that give it before and after adjustment."""
-        assigned, left = self.sample.treatment, self.residuals.treatment
+        assigned, left = self.sample.treatment, self.unexplained()[1]
         if self.sample.instrument is not None:
             assigned, left = self.sample.instrument[:, None], self.residuals.variation
         centred = (each[rows] - share @ each[rows] for each in (assigned, left))
@@ -148,10 +164,25 @@ class Design(ABC):
         """
         # Around the mean dose, or the pilot's own noise would be multiplied by it.
         doses = self.sample.treatment - self.sample.treatment.mean(axis=0)
-        baseline = self.sample.outcome - (pilot * doses).sum(axis=1)
+        baseline = self.sample.outcome - self.bend - (pilot * doses).sum(axis=1)
         left = baseline - self.fitter.regress(self.fitter.learners.outcome, baseline)
         outcome = left + (pilot * self.residuals.treatment).sum(axis=1)
         return replace(self, residuals=replace(self.residuals, outcome=outcome))
+
+    def bent(self, bend: Floats, pilot: Floats) -> Self:
+        """With this part of each row's response taken out, so that a line is left."""
+        return replace(self, bend=bend).sharpened(pilot)
+
+    def rebent(self, bend: Floats, pilot: Floats) -> Self:
+        """The same for a bend that is close to the present one, with nothing learnt again."""
+        change = bend - self.bend
+        change = self.fitter.levels.within(change) if self.fitter.levels else change - change.mean()
+        outcome = self.residuals.outcome - change
+        return replace(self, bend=bend, residuals=replace(self.residuals, outcome=outcome))
+
+    def spread(self) -> Floats:
+        """In proportion, the variance that the covariates leave of the first treatment."""
+        return np.ones(self.sample.rows)
 
     def with_residuals(self, residuals: Residuals) -> Self:
         """With an estimator's own, better residuals."""

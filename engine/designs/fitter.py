@@ -1,9 +1,9 @@
 """A sample made ready for learners: its folds, its bins, and the tasks that can be set on it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from engine.learners.choose import learn
 from engine.learners.levels import Levels
 from engine.learners.task import Task, Tuned
 from engine.model.inputs import Binning, Inputs
+from engine.model.terms import Terms
 from engine.spec.learners import Lasso, LearnerOptions, Learners, Linear
 from engine.table.feature import Feature
 
@@ -35,7 +36,7 @@ _MOST_LABELS_LEARNT = 50
 
 @dataclass(frozen=True)
 class Fitter:
-    """It holds no result. "Covariates" are the features with the confounders."""
+    """ "Covariates" are the features with the confounders."""
 
     sample: Sample
     run: Run
@@ -49,6 +50,8 @@ class Fitter:
     # If learners see only some rows: those, and how many rows each stands for, with mean 1.
     taught: tuple[Ints, Floats] | None
     levels: Levels | None  # of the fixed effects
+    # What has been learnt of the treatments and instruments, which several outcomes share.
+    kept: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -144,12 +147,7 @@ class Fitter:
         if levels is None:
             return self.learn(learner, task), 0.0
         rows, task = len(task.used), replace(task, binary=False)
-        knots = getattr(learner, "knots", 0 if isinstance(learner, Linear) else _KNOTS)
-        places = [each.covariate for each in self.sample.fixed_effects]
-        absorbed = [place for place in places if place is not None and task.inputs.labels[place]]
-        tamed, knots = knots > 0, knots * (levels.count < _MOST_LEVELS_WITH_KNOTS)
-        basis = additive_terms(task.inputs, knots, task.indicators, absorbed, tamed)
-        offset = levels.fit_beside(task, basis, self.run)
+        offset = levels.fit_beside(task, self.basis_beside(learner, task), self.run)[0]
         for _ in range(_MOST_TURNS):
             model = self.learn(learner, replace(task, target=task.target - offset))
             left = task.target - offset - self.out_of_fold(model, task.inputs)[:, 0]
@@ -158,6 +156,21 @@ class Fitter:
             if task.weight @ moved**2 <= task.weight @ left**2 / np.sqrt(rows):
                 break
         return model, offset
+
+    def basis_beside(self, learner: LearnerOptions, task: Task) -> Terms:
+        """The terms of a regression that starts this learner off, beside any levels."""
+        knots = getattr(learner, "knots", 0 if isinstance(learner, Linear) else _KNOTS)
+        places = [each.covariate for each in self.sample.fixed_effects]
+        absorbed = [place for place in places if place is not None and task.inputs.labels[place]]
+        few = not self.levels or self.levels.count < _MOST_LEVELS_WITH_KNOTS
+        return additive_terms(task.inputs, knots * few, task.indicators, absorbed, knots > 0)
+
+    def weighted(self, factor: Floats) -> Self:
+        """Its regressions give each row this much more weight."""
+        weight = self.sample.weight * factor
+        sample = replace(self.sample, weight=weight / weight.mean())
+        levels = self.levels and Levels(self.levels.codes, sample.weight)
+        return replace(self, sample=sample, levels=levels, kept={})
 
     def on_halves(self, fits: Sequence[Callable[[Bools], Result]], run: Run) -> list[Result]:
         """The replicates behind an interval: each fit on a half-sample of its own."""

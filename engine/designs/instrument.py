@@ -19,37 +19,50 @@ from engine.designs.scores import Scores, Signal
 from engine.designs.slopes import treatment_residuals, unclipped, varying
 from engine.designs.spread import clearly_leads
 from engine.designs.support import WEAK_F
+from engine.designs.two_stage import blended, joint_f, overidentification
 
 # Of the mean strength. Rows under it have a weight near 0 in any case.
 _WEAKEST = 0.25
+_DISAGREEING = 0.05
 
 
 @dataclass(frozen=True)
 class Instrument(Design):
-    strength: Floats  # (rows, 1): E[Z̃ T̃ | covariates], kept away from zero
+    strength: Floats  # (rows, effects): E[Z̃ T̃ | covariates], kept away from zero
     # Where instrument and treatment are both 0/1: its designs for the outcome and the treatment.
     offers: tuple[Arms, Arms] | None
+    # (rows, instruments): the residuals of several. Z̃ is then their best blend for each treatment.
+    several: Floats | None
 
     @classmethod
     def fit(cls, fitter: Fitter, run: Run) -> Self:
         sample, taken = fitter.sample, fitter.sample.treatment[:, 0].copy()
-        expected, treatment, (instrument, offers) = run.each(
+        expected, treatment, (instruments, offers) = run.each(
             lambda: fitter.regress(fitter.learners.outcome, sample.outcome),
             lambda: treatment_residuals(fitter),
-            lambda: _instrument(fitter, taken),
+            lambda: _instruments(fitter, taken),
         )
-        left = sample.outcome - expected
-        residuals = Residuals(left, treatment, sample.weight, instrument[:, None])
-        return cls.of(fitter, residuals, offers)
+        several = None if sample.instruments is None else instruments
+        moved = instruments if several is None else blended(several, treatment, sample.weight)
+        residuals = Residuals(sample.outcome - expected, treatment, sample.weight, moved)
+        return cls.of(fitter, residuals, offers, several)
 
     @classmethod
-    def of(cls, fitter: Fitter, residuals: Residuals, offers: tuple[Arms, Arms] | None) -> Self:
-        lacking = np.zeros((fitter.sample.rows, 2), bool)
-        found = cls(fitter, residuals, lacking, _strength(fitter, residuals), offers)
+    def of(
+        cls,
+        fitter: Fitter,
+        residuals: Residuals,
+        offers: tuple[Arms, Arms] | None,
+        several: Floats | None,
+    ) -> Self:
+        lacking = np.zeros((fitter.sample.rows, 1 + fitter.sample.effects), bool)
+        products = (residuals.variation * residuals.treatment).T
+        strength = np.column_stack([_strength(fitter, own) for own in products])
+        found = cls(fitter, residuals, lacking, strength, offers, several)
         return replace(found, lacking=lacking | found.findings()[0]["instrument"]["weak"])
 
     def with_residuals(self, residuals: Residuals) -> Self:
-        return self.of(self.fitter, residuals, self.offers)
+        return self.of(self.fitter, residuals, self.offers, self.several)
 
     def signal(self, pilot: Floats | None = None) -> Signal:
         return Signal(self.effect_scores(pilot), self.sample.weight[:, None] * self.strength**2)
@@ -75,19 +88,33 @@ class Instrument(Design):
         if self.offers:
             numerator, denominator = (each.effect_scores() for each in self.offers)
             moved = self.offers[0].pull()
-            first_stage, lacking = np.ones(self.sample.rows), lacking | self.offers[0].lacking
+            first_stage, lacking = np.ones((self.sample.rows, 1)), lacking | self.offers[0].lacking
         else:
-            moved, first_stage = own.variation, own.variation[:, 0] ** 2
-            numerator, denominator = moved * own.outcome[:, None], moved * own.treatment
+            # Any other treatments' effects are taken out, or they would count as noise.
+            moved, first_stage = own.variation, own.variation**2
+            denominator = moved * own.treatment
+            numerator = own.constant * denominator + moved * own.noise(own.constant)[:, None]
         about, events = unclipped(self.sample), self.events(moved)
         return Scores(numerator, lacking, denominator, first_stage, about=about, events=events)
 
     def findings(self) -> tuple[Json, list[Notice]]:
         found, notices = self.offers[0].findings() if self.offers else ({}, [])
         late = self._late()
-        assert late.denominator is not None
-        slope, error, *_ = self.sample.sampling.ratio(late.denominator[:, 0], late.first_stage)
-        statistic = min((slope / error) ** 2, 1e12) if error else 1e12
+        assert late.denominator is not None and late.first_stage is not None
+        sampling, tests = self.sample.sampling, {}
+        slope, error, *_ = sampling.ratio(late.denominator[:, 0], late.first_stage[:, 0])
+        statistic = (slope / error) ** 2 if error else np.inf
+        if self.several is not None:
+            statistic = joint_f(self.several, self.residuals, sampling)
+            p_value = overidentification(self.several, self.residuals, sampling)
+            tests = {"overidentification": {"p_value": p_value}}
+            if p_value is not None and p_value < _DISAGREEING:
+                message = (
+                    f"The instruments give different effects (p = {p_value:.2g}). Either one "
+                    "reaches the outcome in another way, or they move rows whose effects differ."
+                )
+                notices.append(notice("instruments_disagree", message, p_value=p_value))
+        statistic = min(statistic, 1e12)
         if weak := statistic < WEAK_F:
             message = (
                 f"The instrument hardly moves the treatment (F = {statistic:.1f}, under "
@@ -95,27 +122,31 @@ class Instrument(Design):
             )
             notices.append(notice("weak_instrument", message))
         strength = {"first_stage": {"estimate": slope, "std_error": error}}
-        return found | {"instrument": strength | {"f_statistic": statistic, "weak": weak}}, notices
+        return found | {
+            "instrument": strength | {"f_statistic": statistic, "weak": weak} | tests
+        }, notices
 
 
-def _strength(fitter: Fitter, residuals: Residuals) -> Floats:
+def _strength(fitter: Fitter, product: Floats) -> Floats:
     """Scores divide by it, so it is constant unless it clearly varies."""
-    product = (residuals.variation * residuals.treatment)[:, 0]
-    task = fitter.task(product / np.average(product, weights=residuals.weight))
+    task = fitter.task(product / np.average(product, weights=fitter.sample.weight))
     relative = fitter.out_of_fold(fitter.learn(fitter.learners.treatment, task))[:, 0]
     relative = (
         relative.clip(_WEAKEST) if clearly_leads(fitter, task, relative) else np.ones(len(product))
     )
     # Rescaled so that scores react to the effect one for one.
-    return relative[:, None] * np.average(product / relative, weights=residuals.weight)
+    return relative * np.average(product / relative, weights=fitter.sample.weight)
 
 
-def _instrument(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms] | None]:
-    """Its residual, and its `offers`. A 0/1 instrument is assigned as an arm is."""
+def _instruments(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms] | None]:
+    """Their residuals, and the `offers`. A lone 0/1 instrument is assigned as an arm is."""
     sample, instrument = fitter.sample, fitter.sample.instrument
     assert instrument is not None
+    if sample.instruments is not None:
+        named = ((own.copy(), f"Instrument {k + 1}") for k, own in enumerate(sample.instruments.T))
+        return np.column_stack(fitter.run.map(lambda each: varying(fitter, *each), named)), None
     if not sample.binary_instrument:
-        return varying(fitter, instrument, "The instrument"), None
+        return varying(fitter, instrument, "The instrument")[:, None], None
     arm, names = instrument.astype(np.int64), ("instrument 1",)
     offered = replace(sample, treatment=instrument[:, None], arm=arm, instrument=None)
     offered = replace(offered, effect_names=names, control="instrument 0")
@@ -127,4 +158,4 @@ def _instrument(fitter: Fitter, taken: Floats) -> tuple[Floats, tuple[Arms, Arms
         )
         offers = first, second
     left = instrument - assignment.raw[:, 1]
-    return fitter.levels.within(left) if fitter.levels else left, offers
+    return (fitter.levels.within(left) if fitter.levels else left)[:, None], offers

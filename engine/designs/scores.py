@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.sampling import Events, Json
+from engine.designs.imputation import Imputation
 
 
 class Signal(NamedTuple):
@@ -22,7 +23,7 @@ class Scores:
     numerator: Floats  # (rows, effects)
     lacking: Bools  # see `engine.designs.support`
     denominator: Floats | None = None  # None is 1
-    # With an instrument, the denominator over this is its effect on the treatment.
+    # (rows, effects). With an instrument, the denominator over this is its effect on the treatment.
     first_stage: Floats | None = None
     # With arms: each row's, and the scores of the outcome under control.
     arm: Ints | None = None
@@ -30,3 +31,7 @@ class Scores:
     # Per effect, what its average reports besides its numbers.
     about: Sequence[Json] = ()
     events: Events | None = None
+    # The variance of an error that all groups have in common.
+    shared: float = 0.0
+    # Of a rollout: what its untreated rows add to each average's error.
+    imputation: Imputation | None = None

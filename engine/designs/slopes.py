@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -32,6 +33,7 @@ class Slopes(Design):
     # (rows, effects): E[variation² | covariates], and infinite where that is too little to use.
     strength: Floats
     balance: Floats | None  # (rows, effects)
+    variance: Floats  # (rows, effects): as `strength`, but relative and always finite
 
     @classmethod
     def fit(cls, fitter: Fitter, run: Run) -> Self:
@@ -43,7 +45,8 @@ class Slopes(Design):
         return cls.of(fitter, Residuals(sample.outcome - expected, treatment, sample.weight))
 
     @classmethod
-    def of(cls, fitter: Fitter, residuals: Residuals) -> Self:
+    def of(cls, fitter: Fitter, residuals: Residuals, lift: Floats | float = 1.0) -> Self:
+        """`lift` is the factor on each row's say among the rows with its features."""
         sample, spread = fitter.sample, np.sqrt(np.diag(residuals.gram))
         if np.linalg.eigvalsh(residuals.gram / np.outer(spread, spread))[0] < 1e-4:
             raise InputError(
@@ -60,12 +63,17 @@ class Slopes(Design):
         spread[thin] = 1
         # Rescaled so that scores react to the effect one for one.
         heard = sample.weight[:, None] * (~thin | thin.all(axis=0))
-        strength = np.where(thin, np.inf, spread * np.average(squares / spread, 0, heard))
+        lift = np.reshape(lift, (-1, 1))
+        scale = np.average(lift * squares / spread, 0, heard)
+        strength = np.where(thin, np.inf, spread * scale / lift)
         balance = _balance(fitter, spread) if sample.averages_out and np.ptp(spread) else None
-        return cls(fitter, residuals, np.c_[np.zeros(sample.rows, bool), thin], strength, balance)
+        return cls(
+            fitter, residuals, np.c_[np.zeros(sample.rows, bool), thin], strength, balance, spread
+        )
 
     def with_residuals(self, residuals: Residuals) -> Self:
-        return self.of(self.fitter, residuals)
+        found = self.of(self.fitter, residuals)
+        return replace(found, bend=self.bend, bend_variance=self.bend_variance)
 
     def signal(self, pilot: Floats | None = None) -> Signal:
         """Each of several treatments is fitted with the others' `pilot` effects taken out."""
@@ -92,6 +100,9 @@ class Slopes(Design):
             not np.ptp(self.strength, axis=0).any() if np.isfinite(self.strength).all() else False
         )
 
+    def spread(self) -> Floats:
+        return self.variance[:, 0]
+
     def pull(self) -> Floats:
         return self.residuals.variation / self.strength
 
@@ -100,19 +111,15 @@ class Slopes(Design):
 
     def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
         """The mean slope, and the one weighted by the treatment's unexplained variance."""
-        own, about = self.residuals, unclipped(self.sample)
-        yield (
-            "ate",
-            Scores(self.effect_scores(pilot), self.lacking, about=about, events=self.events()),
-        )
+        own, sample = self.residuals, self.sample
+        scores = partial(Scores, about=unclipped(sample), shared=self.bend_variance)
+        yield "ate", scores(self.effect_scores(pilot), self.lacking, events=self.events())
         # The other treatments' effects are taken out, or they would count as noise.
-        centre, squares = own.constant if pilot is None else pilot, own.variation**2
-        products = centre * squares + own.variation * own.noise(centre)[:, None]
+        moved = own.variation * (own.weight / sample.weight)[:, None]
+        centre, squares = own.constant if pilot is None else pilot, own.variation * moved
+        products = centre * squares + moved * own.noise(centre)[:, None]
         nowhere = np.broadcast_to(self.lacking.all(axis=0), self.lacking.shape)
-        yield (
-            "overlap",
-            Scores(products, nowhere, squares, about=about, events=self.events(own.variation)),
-        )
+        yield "overlap", scores(products, nowhere, squares, events=self.events(own.variation))
 
     def findings(self) -> tuple[Json, list[Notice]]:
         sample, entries, notices = self.sample, [], []
@@ -161,7 +168,9 @@ def unclipped(sample: Sample) -> list[Json]:
 
 def varying(fitter: Fitter, column: Floats, name: str) -> Floats:
     """The residual of a treatment or an instrument."""
-    residual = column - fitter.regress(fitter.learners.treatment, column)
+    if name not in fitter.kept:
+        fitter.kept[name] = column - fitter.regress(fitter.learners.treatment, column)
+    residual = fitter.kept[name]
     if residual.var() < 1e-4 * _to_learn(fitter, column):
         raise InputError(
             "no_variation",

@@ -58,7 +58,7 @@ def fit(design: Design, options: DML, replicates: int | None, run: Run) -> Estim
     draws = Affine.of(terms, roots.transpose(1, 2, 0).reshape(terms.outputs, -1))
     report, (names, to_units) = Report(design, replicates), basis.in_own_units()
     table = [
-        {"treatment": treatment, "term": name, **report.numbers(value, error)}
+        {"treatment": treatment, "term": name, **report.numbers(value, error, name == "intercept")}
         for treatment, slopes, root in zip(sample.effect_names, coefficients, roots, strict=True)
         for name, value, error in zip(
             names, to_units @ slopes, np.linalg.norm(to_units @ root, axis=1), strict=True
@@ -175,7 +175,7 @@ def _refolded(design: Design, repeat: int) -> Design:
         return design
     fitter, count = design.fitter, int(design.fitter.folds.max()) + 1
     folds = design.sample.units.folds(count, fitter.run.random("folds", repeat))
-    return cross_fit(replace(fitter, folds=folds), fitter.run)
+    return cross_fit(replace(fitter, folds=folds, kept={}), fitter.run)
 
 
 def _root(matrix: Floats) -> Floats:

@@ -21,6 +21,7 @@ from engine.core.sampling import (
     number,
     sums_by,
 )
+from engine.designs.imputation import Imputation
 from engine.designs.scores import Scores
 from engine.designs.support import TOLERATED, WEAK_F
 
@@ -101,7 +102,11 @@ class Groups:
         reliable &= self.moved(scores) & (self.sums(lacking) <= TOLERATED * self.sums(population))
         for arm in () if scores.arm is None else (effect, base):
             reliable &= np.bincount(self.of_row, scores.arm == arm) >= _LEAST_ROWS
-        estimates, spread, dof = self._ratios(np.subtract(own, other), scale, reliable)
+        if scores.imputation:
+            reliable &= self._distinct(self.sampling.units, np.greater(scale, 0)) >= 3
+        numerator = np.subtract(own, other)
+        estimates, spread, dof = self._ratios(numerator, scale, reliable, scores.imputation)
+        spread = spread + scores.shared
         if events := scores.events:
             own, other = (events.pull[:, k - 1] if k else 0.0 for k in (effect, base))
             totals = np.where(reliable, self.sums(scale), 1.0)
@@ -113,21 +118,35 @@ class Groups:
         """Whether an instrument clearly moves each group's treatment. True without one."""
         if scores.first_stage is None or scores.denominator is None:
             return np.ones(self.count, bool)
-        varies = self.sums(scores.first_stage) > 0
-        slopes, spread, _ = self._ratios(scores.denominator[:, 0], scores.first_stage, varies)
-        return slopes**2 > WEAK_F * np.diag(spread)
+        moved = np.ones(self.count, bool)
+        for product, square in zip(scores.denominator.T, scores.first_stage.T, strict=True):
+            slopes, spread, _ = self._ratios(product, square, self.sums(square) > 0)
+            moved &= slopes**2 > WEAK_F * np.diag(spread)
+        return moved
 
-    def _distinct(self, codes: Ints) -> Ints:
-        return np.bincount(np.unique(codes * self.count + self.of_row) % self.count)
+    def _distinct(self, codes: Ints, rows: Bools | slice = slice(None)) -> Ints:
+        pairs = np.unique((codes * self.count + self.of_row)[rows])
+        return np.bincount(pairs % self.count, minlength=self.count)
 
     def _ratios(
-        self, numerator: Floats | float, denominator: Floats | float, wanted: Bools
+        self,
+        numerator: Floats | float,
+        denominator: Floats | float,
+        wanted: Bools,
+        imputation: Imputation | None = None,
     ) -> tuple[Floats, Floats, Floats]:
         """And their covariance and degrees of freedom, each by its own group's clusters."""
         totals, sampling = np.where(wanted, self.sums(denominator), 1.0), self.sampling
         estimates = self.sums(numerator) / totals
         influence = sampling.share * (numerator - estimates[self.of_row] * denominator)
         within = sampling.share / self.sums(1.0)[self.of_row]
+        if imputation:
+            within = sampling.share * denominator / totals[self.of_row] * wanted[self.of_row]
+            explained = (
+                imputation.explained
+                - sums_by(self.of_row, within * imputation.explained)[self.of_row]
+            )
+            influence -= sampling.share * denominator * explained
         if not sampling.clusters.size:
             squares = sums_by(
                 self.of_row, (influence * jackknifed(within, self.rows[self.of_row])) ** 2
@@ -141,4 +160,9 @@ class Groups:
         )
         sums, shares = sums.reshape(-1, self.count) / totals, shares.reshape(-1, self.count)
         dof = np.min([freedom(sums_by(column, shares)) for column in cells.clusters.T], axis=0)
-        return estimates, cells.covariance_of_sums(sums, shares=shares), dof
+        for group in np.flatnonzero(wanted) if imputation else ():
+            assert imputation
+            borrowed, sizes = imputation.influence(within * (self.of_row == group))
+            sums[:, group] += sums_by(cell, borrowed)
+            dof[group] = min(dof[group], freedom(sums_by(sampling.units, sizes / sizes.sum())))
+        return estimates, cells.covariance_of_sums(sums, shares=shares, pooled=not imputation), dof

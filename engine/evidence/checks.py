@@ -1,6 +1,7 @@
 """The checks that do not depend on the estimator: nuisance fit, balance and sensitivity."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def check_design(design: Design, most: int) -> tuple[Json, list[Notice]]:
     sample = design.sample
     everyone = sample.sampling
     names = [{"treatment": name} for name in sample.effect_names]
-    outcome, treatment = design.residuals.outcome, design.residuals.treatment
+    outcome, treatment = design.unexplained()
 
     def explained(values: Floats, residual: Floats) -> Json:
         spread = everyone.share @ (values - everyone.share @ values) ** 2
@@ -50,10 +51,13 @@ def check_design(design: Design, most: int) -> tuple[Json, list[Notice]]:
             ],
             "treatments": [n | {"variance_left": 1 - v} for n, v in zip(names, left, strict=True)],
         }
-    if sample.instrument is None:
-        values = robustness(outcome, treatment, everyone)
+    if sample.period is not None:
+        found["sensitivity"] = []
+    elif sample.instrument is None:
+        own = design.residuals
+        values = robustness(own.outcome, own.treatment, replace(everyone, weight=own.weight))
         found["sensitivity"] = [name | entry for name, entry in zip(names, values, strict=True)]
-    else:
+    elif sample.instruments is None:
         fit = explained(sample.instrument, design.residuals.variation[:, 0])
         found["nuisance_fit"]["instrument"] = fit
     rows = some_rows(np.arange(sample.rows), most, design.fitter.run.random("balance"))

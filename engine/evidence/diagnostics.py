@@ -47,6 +47,7 @@ def _check_effects(
     effects, row_cost = model.effects, model.row_cost
     everyone, quantiles = replace(sample.sampling, events=design.events()), "quantile" in effects[0]
     rows, narrowed = supported_rows(design.lacking, sample.weight)
+    narrowed = [] if model.spec.rollout else narrowed  # its effect is on the treated rows anyway
     scored = len(rows) >= LEAST_ROWS and not quantiles
     if narrowed and scored:
         # Where an arm is rare its few rows carry huge scores, and no test would keep its size.

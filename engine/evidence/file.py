@@ -3,7 +3,7 @@
 The file holds scores and row numbers, never features: those stay in the dataset.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 
 from engine.core.arrays import Array, Floats, Ints
 from engine.core.sampling import Events, Sampling
+from engine.designs.imputation import Imputation
 from engine.designs.sample.prepare import Prepared
 from engine.designs.scores import Scores
 from engine.designs.support import thin_arms
@@ -24,15 +25,10 @@ from engine.table.schema import FeatureSchema
 FILE = "evidence.safetensors"
 
 
-def save(
-    prepared: Prepared,
-    scores: Scores,
-    folds: Ints,
-    out_of_fold: Floats,
-    ids: pl.Series | None,
-    path: Path,
-) -> None:
-    """`ids` are those of the whole dataset."""
+def arrays_of(
+    prepared: Prepared, scores: Scores, folds: Ints, out_of_fold: Floats, ids: pl.Series | None
+) -> dict[str, Array]:
+    """Of one outcome. `ids` are those of the whole dataset."""
     sample = prepared.sample
     seen = Seen.of(sample, None if ids is None else ids.gather(prepared.rows))
     arrays: dict[str, Array] = {
@@ -53,12 +49,30 @@ def save(
         arrays["shortfall"] = events.shortfall
     if np.ptp(sample.weight):
         arrays["weight"] = sample.weight
-    if scores.denominator is not None and scores.first_stage is not None:
-        arrays |= {"compliance": scores.denominator[:, 0], "first_stage": scores.first_stage}
+    if scores.first_stage is not None:
+        arrays["first_stage"] = scores.first_stage
+    if scores.denominator is not None:
+        arrays["compliance"] = scores.denominator
+    if scores.imputation:
+        arrays |= {
+            f"imputation_{f.name}": getattr(scores.imputation, f.name) for f in fields(Imputation)
+        }
     if scores.arm is not None and scores.control is not None:
         arrays |= {"arm": scores.arm.astype(np.uint8), "control_scores": scores.control}
         arrays |= {"folds": folds.astype(np.uint8), "out_of_fold": out_of_fold}
+    return arrays
+
+
+def save(outcomes: list[dict[str, Array]], path: Path) -> None:
+    """The names of each later outcome's arrays start with its position."""
+    arrays = {
+        _name(name, at): array for at, own in enumerate(outcomes) for name, array in own.items()
+    }
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
+
+
+def _name(array: str, outcome: int) -> str:
+    return f"{outcome}/{array}" if outcome else array
 
 
 @dataclass(frozen=True)
@@ -66,8 +80,10 @@ class Evidence:
     """Each array is read from the file when it is asked for, and follows `rows`."""
 
     path: Path
+    outcome: int = 0
 
     def _optional(self, name: str) -> Array | None:
+        name = _name(name, self.outcome)
         with safe_open(self.path, "numpy") as file:
             return file.get_tensor(name) if name in file.keys() else None  # noqa: SIM118
 
@@ -97,19 +113,25 @@ class Evidence:
         lacking, compliance, first_stage, arm, control, propensity = map(self._optional, names)
         scores = self.array("scores")
         # Files beside models of formats 1 and 2 have no `first_stage` and no `lacking`.
-        if compliance is not None and first_stage is None:
-            first_stage = np.ones(len(scores))
+        if compliance is not None and compliance.ndim == 1:
+            compliance, first_stage = compliance[:, None], np.ones((len(scores), 1))
         if lacking is None and arm is not None and propensity is not None:
             lacking = thin_arms(propensity, np.bincount(arm, self.sampling.share).astype(float))
         elif lacking is None:
             given = model.average_effects[: scores.shape[1]]
             unreliable = [arm is None and not entry["reliable"] for entry in given]
             lacking = np.tile([False, *unreliable], (len(scores), 1))
-        denominator = None if compliance is None else compliance[:, None]
-        events = None
+        events = imputation = None
+        if model.spec.rollout:
+            imputation = Imputation(
+                *(self.array(f"imputation_{f.name}") for f in fields(Imputation))
+            )
         if (pull := self._optional("pull")) is not None:
             events = Events(pull, self.array("shortfall"), self.array("event_size")[0])
-        return Scores(scores, lacking, denominator, first_stage, arm, control, events=events)
+        shared = 0.0 if imputation else model.shared_variance
+        return Scores(
+            scores, lacking, compliance, first_stage, arm, control, (), events, shared, imputation
+        )
 
     @cached_property
     def covariates(self) -> FeatureSchema:

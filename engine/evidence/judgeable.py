@@ -21,7 +21,9 @@ def check_mean_effects(model: Model, what: str) -> None:
 
 def has_choices(model: Model) -> bool:
     """Whether the data can tell what giving each arm would earn."""
-    return bool(model.arms) and model.spec.instrument is None
+    spec = model.spec
+    special = spec.instruments or spec.rollout or spec.measured.link or len(spec.outcomes) > 1
+    return bool(model.arms) and not special
 
 
 def supported_rows(lacking: Bools, weight: Floats) -> tuple[Ints, list[Notice]]:

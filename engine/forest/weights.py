@@ -32,6 +32,9 @@ _MARKED_ROWS = 10_000
 
 
 def check_weighs(model: Model) -> None:
+    if isinstance(model.spec.outcome, list):
+        message = "Each outcome weighs the training rows in its own way. Fit one outcome alone."
+        raise InputError("unsupported", message, estimators=[])
     if model.spec.estimator.type not in WEIGHING:
         raise InputError(
             "unsupported",

@@ -57,8 +57,15 @@ class Levels:
     def within(self, values: Floats) -> Floats:
         return values - self.fit(values)
 
-    def fit_beside(self, task: Task, basis: Terms, run: Run) -> Floats:
-        """The levels' part of a joint regression of the task's target on them and on a basis."""
+    def dual(self, loading: Floats) -> Floats:
+        """Per row, the factor on its weighted value in Σ loading × fit."""
+        sums = np.zeros((self.count, 1))
+        add_to_groups(self._places, loading[:, None], np.ones(len(loading)), sums)
+        found = self._solve(sums[:, 0], float(np.sum((sums[:, 0] * self._scale) ** 2)))
+        return found[self._places].sum(axis=1)
+
+    def fit_beside(self, task: Task, basis: Terms, run: Run) -> tuple[Floats, Floats]:
+        """The levels' and a basis's parts in a joint regression of the task's target on both."""
         whole = gram(replace(task, weight=self.weight), basis, task.used, run)
         sums, total = np.zeros((self.count, basis.outputs + 1)), whole.sums[0, 0]
         for start in range(0, task.inputs.rows, BLOCK):
@@ -73,7 +80,8 @@ class Levels:
         # One row's worth of ridge leaves to the levels what does not vary within them.
         ridge = np.eye(basis.outputs) / len(task.used)
         slopes = whole.unscale(np.linalg.solve(within[:-1, :-1] + ridge, within[:-1, -1:]))[1:]
-        return self.fit(task.target - predict(Affine.of(basis, slopes), task.inputs)[:, 0])
+        terms = predict(Affine.of(basis, slopes), task.inputs)[:, 0]
+        return self.fit(task.target - terms), terms
 
     def chances(self, target: Floats, index: Floats) -> Floats:
         """A logistic regression of a 0/1 target on the levels and on a rising line in `index`."""

@@ -16,8 +16,10 @@ import engine.model.forest  # these define parts that a file can name
 import engine.model.orthogonal.predict  # noqa: F401
 from engine.core.arrays import Array
 from engine.core.errors import InputError, LimitError
+from engine.model.curve import Curve
 from engine.model.effects import Allowance
 from engine.model.inputs import Binning
+from engine.model.joint import Joint
 from engine.model.model import Model
 from engine.model.parts import PARTS, require
 from engine.model.predictors import constant
@@ -28,7 +30,18 @@ from engine.table.schema import FeatureSchema
 FORMAT_VERSION = 3
 # A safetensors header may take 100 MB, and quoting the manifest in it adds up to a quarter.
 _LONGEST_MANIFEST = 75_000_000
-_PART_FIELDS = ("binning", "predictor", "shift", "allowance", "doubt", "doses")
+_PART_FIELDS = (
+    "binning",
+    "predictor",
+    "shift",
+    "allowance",
+    "doubt",
+    "doses",
+    "usual",
+    "baseline",
+    "curve",
+)
+_SHARED = {"features", "binning", "doses", "usual"}
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
 
@@ -68,6 +81,18 @@ class _Manifest(BaseModel):
     doubt: dict[str, Any] | None = None
     doses: dict[str, Any] | None = None
     replay: int | None = None
+    shared_variance: float = Field(0.0, ge=0, allow_inf_nan=False)
+    usual: dict[str, Any] | None = None
+    baseline: dict[str, Any] | None = None
+    curve: dict[str, Any] | None = None
+
+
+class _JointManifest(BaseModel):
+    """Only the first member has what all of them share."""
+
+    model_config = ConfigDict(extra="forbid")
+    spec: ModelSpec
+    members: list[dict[str, Any]] = Field(min_length=1)
 
 
 def save(model: Model, path: Path | str) -> None:
@@ -76,11 +101,13 @@ def save(model: Model, path: Path | str) -> None:
 
 def serialized(model: Model) -> bytes:
     arrays: dict[str, Array] = {}
-    fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
-    fields["features"] = fields.pop("schema")
-    fields["spec"] = model.spec.model_dump(include=set(ModelSpec.model_fields))
-    fields |= {name: _describe(fields[name], arrays) for name in _PART_FIELDS}
-    manifest = _Manifest(**fields).model_dump_json()
+    first = _manifest(model.members[0], arrays)
+    found: BaseModel = first
+    if isinstance(model, Joint):
+        others = (_manifest(each, arrays, first) for each in model.members[1:])
+        members = [first.model_dump(), *(each.model_dump(exclude=_SHARED) for each in others)]
+        found = _JointManifest(spec=_plain(model.spec), members=members)
+    manifest = found.model_dump_json()
     if len(manifest.encode()) > _LONGEST_MANIFEST:
         message = "The features have too many labels for one model. Leave out those that are ids."
         raise LimitError("too_many_labels", message)
@@ -90,6 +117,18 @@ def serialized(model: Model) -> bytes:
         "checksum": _checksum(manifest, arrays),
     }
     return safetensors.numpy.save(arrays, metadata)
+
+
+def _plain(spec: ModelSpec) -> Any:
+    return spec.model_dump(include=set(ModelSpec.model_fields))
+
+
+def _manifest(model: Model, arrays: dict[str, Array], first: _Manifest | None = None) -> _Manifest:
+    fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+    fields["features"], fields["spec"] = fields.pop("schema"), _plain(model.spec)
+    own = [name for name in _PART_FIELDS if not (first and name in _SHARED)]
+    fields |= {name: _describe(fields[name], arrays) for name in own}
+    return _Manifest(**fields | {name: getattr(first, name) for name in _SHARED if first})
 
 
 def load(path: Path | str) -> Model:
@@ -103,7 +142,9 @@ def load(path: Path | str) -> Model:
                 f"formats 1 to {FORMAT_VERSION}. Upgrade cate-service.",
             )
         require(metadata["checksum"] == _checksum(metadata["manifest"], arrays), "a bad checksum")
-        return _model(_Manifest.model_validate_json(metadata["manifest"]), arrays)
+        if "members" not in (manifest := json.loads(metadata["manifest"])):
+            return _model(_Manifest.model_validate(manifest), arrays)
+        return _joint(_JointManifest.model_validate(manifest), arrays)
     except (
         safetensors.SafetensorError,
         ValueError,
@@ -135,6 +176,16 @@ def _read(path: Path | str) -> tuple[dict[str, str], dict[str, Array]]:
     return metadata, arrays
 
 
+def _joint(manifest: _JointManifest, arrays: dict[str, Array]) -> Joint:
+    first = _Manifest.model_validate(manifest.members[0])
+    shared = {name: getattr(first, name) for name in _SHARED}
+    members = [_model(_Manifest.model_validate(own | shared), arrays) for own in manifest.members]
+    require([m.spec.outcome for m in members] == manifest.spec.outcome, "the outcomes do not match")
+    alike = {(str(m.effects), m.arms, not m.interval_method) for m in members}
+    require(len(alike) == 1, "the members differ")
+    return Joint.of(manifest.spec, members)
+
+
 def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     fields = dict(manifest)
     fields["schema"] = fields.pop("features")
@@ -153,11 +204,15 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     model.predictor.check(widths)
     require(model.predictor.effects == len(model.effects), "the effects do not match")
     require(len(model.scale or model.effects) == len(model.effects), "the scale does not match")
-    if (allowance := model.allowance) is not None:
-        require(isinstance(allowance, Allowance), "the allowance is of the wrong kind")
-        require(len(allowance.parts) == len(model.effects), "the allowances do not match")
-        allowance.check(widths)
-    for predictor, each in ((model.shift, 1), (model.doubt, 1), (model.doses, 2)):
+    for allowance, count in ((model.allowance, len(model.effects)), (model.baseline, 1)):
+        if allowance is not None:
+            require(isinstance(allowance, Allowance), "the allowance is of the wrong kind")
+            require(len(allowance.parts) == count, "the allowances do not match")
+            allowance.check(widths)
+    if model.curve is not None:
+        require(isinstance(model.curve, Curve) and model.usual, "the curve is of the wrong kind")
+        model.curve.check(widths)
+    for predictor, each in ((model.shift, 1), (model.doubt, 1), (model.doses, 2), (model.usual, 1)):
         if predictor is not None:
             predictor.check(widths)
             require(predictor.outputs == each * len(model.effects), "a part does not match")

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Bools, Floats
+from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.core.kernel import kernel
 from engine.core.run import Run
 from engine.core.sampling import critical_value
+from engine.model.curve import Curve, packed
 from engine.model.effects import Allowance, Effects
 from engine.model.inputs import Binning
 from engine.model.predictors import Predictor
@@ -20,7 +21,7 @@ from engine.table.wording import LISTED_ROWS, row_list
 
 _BLOCK = 1024
 # Warnings of the fit that change what every prediction means.
-_REPEATED = ("variance_weighted", "weak_instrument", "poor_overlap")
+_REPEATED = ("variance_weighted", "weak_instrument", "poor_overlap", "staggered_rollout")
 _ABOUT_ROWS = {
     "unsupported": "The data say nothing of an effect in {}: such rows almost never got the arm or "
     "control, or nothing moved their treatment. It is null, or its interval spans the outcome.",
@@ -71,6 +72,12 @@ class Model:
     # See `engine.evidence.support`.
     doubt: Predictor | None = None
     doses: Predictor | None = None
+    # The variance of an error that all rows share: see `Design.shared_variance`.
+    shared_variance: float = 0.0
+    # See `engine.evidence.baseline`.
+    usual: Predictor | None = None
+    baseline: Allowance | None = None
+    curve: Curve | None = None
     # See `engine.forest.weights`.
     replay: int | None = None
     average_effects: list[dict[str, Any]] = field(default_factory=list)
@@ -78,11 +85,29 @@ class Model:
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[Notice] = field(default_factory=list)
 
+    @property
+    def members(self) -> tuple["Model", ...]:
+        """A model for each outcome."""
+        return (self,)
+
+    @cached_property
+    def bends(self) -> bool:
+        return any(each.curve and each.curve.table[:, 0].any() for each in self.members)
+
+    @cached_property
+    def curves(self) -> tuple[Floats, Floats, Ints, Floats]:
+        return packed([each.curve for each in self.members] if self.bends else [])
+
     @cached_property
     def row_cost(self) -> float:
         """Rough microseconds per predicted row."""
         parts = self.predictor, self.shift, self.allowance, self.doubt
         return 0.1 + sum(part.cost for part in parts if part)
+
+    @property
+    def doubts(self) -> bool:
+        """Whether `block` has a last layer that marks rows without support."""
+        return self.doubt is not None
 
     @cached_property
     def _standing_warnings(self) -> list[Notice]:
@@ -110,7 +135,7 @@ class Model:
         intervals = intervals and self.interval_method is not None
 
         def block(start: int) -> Floats:
-            return self._block(features[start : start + _BLOCK], level, intervals)
+            return self.block(features[start : start + _BLOCK], level, intervals)
 
         if len(features) <= _BLOCK:
             found = block(0)
@@ -119,7 +144,7 @@ class Model:
                 Run(threads=threads).map(block, range(0, len(features), _BLOCK)), 2
             )
         warnings, unsupported = list(self._standing_warnings), None
-        if self.doubt:
+        if self.doubts:
             found, doubted = found[:-1], found[-1] > 0
             if doubted.any():
                 unsupported = doubted
@@ -132,7 +157,7 @@ class Model:
             return Prediction(found[0], found[1], found[2], found[3], warnings, unsupported)
         return Prediction(found[0], None, None, None, warnings, unsupported)
 
-    def _block(self, features: Floats, level: float, intervals: bool) -> Floats:
+    def block(self, features: Floats, level: float, intervals: bool) -> Floats:
         """(estimate, standard error, lower, upper) × effects × rows; the first alone if asked.
 
         Any `doubt` comes last.
@@ -148,7 +173,10 @@ class Model:
             doubt = self.doubt(inputs)
             estimate = np.where(doubt < np.inf, estimate, np.nan)
         if intervals:
-            shift, variance = np.zeros(estimate.shape), self.inflation * variance
+            shift, variance = (
+                np.zeros(estimate.shape),
+                self.inflation * variance + self.shared_variance,
+            )
             if self.allowance:
                 shift, unresolved = self.allowance(inputs)
                 variance += unresolved

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from engine.model.curve import straight
 from engine.model.effects import Replicated
 from engine.model.forest import MomentForest
 from engine.model.inputs import BINS, Binning
@@ -22,4 +23,5 @@ def warm_up() -> None:
     forest = MomentForest(leaf, np.ones((1, 1), np.float32), np.zeros((1, 2), np.int64), ones, 1)
     forest.estimate(inputs, False)
     orthogonal.warm_up(inputs)
+    straight().between(ones, row, ones, ones)
     bound(row, row, row, 1.0, 0.0, 1.0)

@@ -74,3 +74,12 @@ def arm_position(label: object, arms: tuple[str, ...], field: str) -> int:
         message = f"`{field}` names {quoted(label)}, but the arms are {listed(arms)}."
         raise InputError("unknown_arm", message, arms=list(arms))
     return position
+
+
+def arm_prices(arms: tuple[str, ...]) -> list[float] | None:
+    """The arms as prices, if they are all numbers above 0."""
+    try:
+        prices = [float(arm) for arm in arms]
+    except ValueError:
+        return None
+    return prices if prices and all(0 < price < 1e15 for price in prices) else None

@@ -25,6 +25,11 @@ def check_options(spec: "ModelSpec") -> None:
         raise InputError(
             "unsupported", "quantiles need a discrete treatment and no instrument. Remove them."
         )
+    links = {outcome.link for outcome in spec.outcomes} - {None}
+    if (links and spec.instruments) or ("logit" in links and spec.rollout):
+        other = "an instrument" if spec.instruments else "a rollout"
+        message = f"The {min(map(str, links))} link cannot be fitted with {other}. Remove `link`."
+        raise InputError("unsupported", message, estimators=[])
     has_sandwich = isinstance(chosen, options.DML | options.Stratified | options.CausalTree)
     if replicates and len(spec.clusters) > 1 and has_sandwich:
         raise InputError(

@@ -26,6 +26,10 @@ Capability = Literal[
     "two_way_clusters",
     "fixed_effects",
     "quantiles",
+    "curves",
+    "links",
+    "rollouts",
+    "several_instruments",
 ]
 _WORDING: dict[Capability, str] = {
     "discrete": "a discrete treatment",
@@ -34,10 +38,13 @@ _WORDING: dict[Capability, str] = {
     "instrument": "an instrument",
     "two_way_clusters": "two cluster columns",
     "fixed_effects": "fixed effects that are not features or confounders",
-    "quantiles": "quantiles",
+    "links": "a link",
+    "rollouts": "a panel with a two-valued treatment",
+    "several_instruments": "several instruments",
 }
 _ARMS: tuple[Capability, ...] = ("discrete", "two_way_clusters", "fixed_effects")
-_ANY_TREATMENT: tuple[Capability, ...] = (*_ARMS, "continuous", "several_treatments")
+_RESIDUALS: tuple[Capability, ...] = (*_ARMS, "continuous", "several_treatments", "instrument")
+_ANY_DESIGN: tuple[Capability, ...] = (*_RESIDUALS, "links", "rollouts", "several_instruments")
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ ESTIMATORS: dict[str, Estimator] = {
         Estimator(
             options.Auto,
             "A stack of differently shaped candidates, weighted by their out-of-fold loss.",
-            (*_ANY_TREATMENT, "instrument"),
+            (*_ANY_DESIGN, "curves"),
         ),
         Estimator(options.SLearner, "One outcome model with the arm as an input.", _ARMS),
         Estimator(options.TLearner, "One outcome model per arm.", _ARMS),
@@ -61,13 +68,13 @@ ESTIMATORS: dict[str, Estimator] = {
         Estimator(
             options.RLearner,
             "Any final learner on the loss of the residual-on-residual regression.",
-            (*_ANY_TREATMENT, "instrument"),
+            (*_ANY_DESIGN, "curves"),
         ),
         Estimator(options.DRLearner, "Any final learner on doubly robust scores.", _ARMS),
         Estimator(
             options.DML,
             "Double machine learning: coefficients of the effect on a basis of the features.",
-            (*_ANY_TREATMENT, "instrument"),
+            _ANY_DESIGN,
         ),
         Estimator(
             options.Stratified,
@@ -77,17 +84,17 @@ ESTIMATORS: dict[str, Estimator] = {
         Estimator(
             options.CausalTree,
             "One honest tree, readable as rules.",
-            (*_ANY_TREATMENT, "instrument"),
+            _ANY_DESIGN,
         ),
         Estimator(
             options.CausalForest,
             "An honest forest that solves the residual regression near each point.",
-            (*_ANY_TREATMENT, "instrument"),
+            (*_ANY_DESIGN, "curves"),
         ),
         Estimator(
             options.OrthogonalForest,
             "A forest whose nuisances are lassos fitted near each point, for many confounders.",
-            (*_ANY_TREATMENT, "instrument", "quantiles"),
+            (*_RESIDUALS, "quantiles", "curves"),
         ),
     )
 }
@@ -145,6 +152,12 @@ def _needs(spec: "ModelSpec") -> list[Capability]:
         needs.append("several_treatments")
     if spec.instrument:
         needs.append("instrument")
+    if len(spec.instruments) > 1:
+        needs.append("several_instruments")
+    if any(outcome.link for outcome in spec.outcomes):
+        needs.append("links")
+    if spec.rollout:
+        needs.append("rollouts")
     if len(spec.clusters) > 1:
         needs.append("two_way_clusters")
     if not set(spec.absorbed_columns) <= set(spec.covariates):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from engine.core.errors import InputError, LimitError
 from engine.core.limits import Limits
 from engine.spec.arms import check_arm_sizes, invalid_propensity, match_propensity, order_arms
-from engine.spec.registry import check_support
+from engine.spec.registry import ESTIMATORS, check_support
 from engine.spec.roles import check_columns, check_roles
 from engine.spec.spec import Estimand, ModelSpec, Propensity, Treatment
 from engine.table.labels import find_label, merge_spellings
@@ -25,6 +25,10 @@ def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> 
     """The spec with nothing left to default. Resolving it again changes nothing."""
     if limits:
         _check_limits(spec, limits)
+    if spec.panel and not spec.clusters:
+        spec = spec.model_copy(update={"cluster": spec.panel.unit})
+    if len(spec.instruments) == 1:
+        spec = spec.model_copy(update={"instrument": spec.instruments[0]})
     columns = {column.name: column for column in summary.columns}
     for name in spec.columns() + spec.categorical:
         if name not in columns:
@@ -33,14 +37,22 @@ def resolve(spec: Spec, summary: TableSummary, limits: Limits | None = None) -> 
     check_columns(spec, columns, summary.rows)
     several = len(spec.treatments) > 1
     treatments = [_treatment(t, columns[t.column], several, limits) for t in spec.treatments]
+    treatments = [_shaped(spec, treatment) for treatment in treatments]
     first = treatments[0]
     arms = (
         order_arms(_sizes(columns[first.column]), first.control) if first.kind == "discrete" else ()
     )
-    if spec.instrument is not None and (several or len(arms) > 2):
+    if spec.instruments and (len(treatments) > len(spec.instruments) or len(arms) > 2):
         raise InputError(
             "invalid_instrument",
-            "One instrument identifies one effect: use two arms or one continuous treatment.",
+            "One instrument identifies one effect: use two arms, or no more continuous treatments "
+            "than there are instruments.",
+        )
+    if spec.panel and arms and not spec.instruments and (len(arms) > 2 or spec.propensity):
+        raise InputError(
+            "invalid_panel",
+            "`panel` compares units before and after one treatment starts, so it takes two arms "
+            "and no `propensity`. For arms that come and go, list the columns as `fixed_effects`.",
         )
     features = list(dict.fromkeys(spec.features))
     found = {name: columns[name].spelling or spec.spellings.get(name) for name in spec.covariates}
@@ -65,6 +77,7 @@ def _check_limits(spec: ModelSpec, limits: Limits) -> None:
     asked = [("trees", trees, limits.max_trees) for trees in _trees(spec.estimator.model_dump())]
     asked.append(("replicates", spec.bootstrap.replicates or 0, limits.max_replicates))
     asked.append(("treatments", len(spec.treatments), limits.max_arms))
+    asked.append(("outcomes", len(spec.outcomes), limits.max_arms))
     asked.append(("fixed_effects", len(spec.absorbed), MAX_FIXED_EFFECTS))
     for what, count, limit in asked:
         if count > limit:
@@ -157,6 +170,19 @@ def _treatment(
     return treatment.model_copy(update={"kind": kind, "control": arms[position]})
 
 
+def _shaped(spec: ModelSpec, treatment: Treatment) -> Treatment:
+    if treatment.kind == "discrete":
+        if treatment.shape:
+            message = (
+                f"Treatment {quoted(treatment.column)} has arms, and so no `shape`. Remove it."
+            )
+            raise InputError("invalid_treatment", message, column=treatment.column)
+        return treatment
+    able = "curves" in ESTIMATORS[spec.estimator.type].supports
+    able &= len(spec.treatments) == 1 and not spec.instruments
+    return treatment.model_copy(update={"shape": treatment.shape or "auto" if able else "linear"})
+
+
 def _usual_kind(column: ColumnSummary) -> str | None:
     if column.type != "number":
         return "discrete"
@@ -170,11 +196,11 @@ def _propensity(
 ) -> Propensity | None:
     if spec.propensity is None:
         return None
-    if spec.instrument is not None:
-        arms = order_arms(_sizes(columns[spec.instrument]))
-        if len(arms) != 2:
+    if spec.instruments:
+        arms = order_arms(_sizes(columns[spec.instruments[0]]))
+        if len(arms) != 2 or len(spec.instruments) > 1:
             raise invalid_propensity(
-                f"is that of the instrument, and {quoted(spec.instrument)} is not two-valued. "
+                f"is that of the instrument, and {listed(spec.instruments)} is not two-valued. "
                 "Remove `propensity`."
             )
     if not arms:
@@ -190,6 +216,10 @@ def _estimand(spec: ModelSpec, discrete: bool) -> Estimand:
     allowed: tuple[Estimand, ...]
     if spec.instrument is not None:
         case, allowed = "with an instrument", ("late",)
+    elif discrete and spec.panel:
+        case, allowed = "to a panel", ("att",)
+    elif any(outcome.link for outcome in spec.outcomes):
+        case, allowed = "with a link", ("ate", "overlap")
     elif discrete:
         case, allowed = "without an instrument", ("ate", "att", "atc", "overlap")
     else:

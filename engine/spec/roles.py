@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from engine.core.errors import InputError
 from engine.spec.arms import check_arm_sizes, invalid_propensity
-from engine.spec.spec import Measure, ModelSpec
+from engine.spec.spec import Measure, ModelSpec, Outcome
 from engine.table.labels import merge_spellings
 from engine.table.summary import ColumnSummary
 from engine.table.wording import counted, listed, quoted
@@ -15,9 +15,9 @@ MIN_CLUSTERS = 5
 
 def check_roles(spec: ModelSpec) -> None:
     """Refuse a column in two roles that exclude each other."""
-    central = [("the outcome", spec.outcome.column)]
+    central = [("the outcome", outcome.column) for outcome in spec.outcomes]
     central += [("a treatment", treatment.column) for treatment in spec.treatments]
-    central += [] if spec.instrument is None else [("the instrument", spec.instrument)]
+    central += [("the instrument", name) for name in spec.instruments]
     others: dict[str, Sequence[str | None]] = {
         "a feature": spec.features,
         "a confounder": spec.confounders,
@@ -26,14 +26,23 @@ def check_roles(spec: ModelSpec) -> None:
         "a fixed effect": spec.absorbed_columns,
         "a propensity": spec.propensity_columns,
         "the id": [spec.id_column],
+        "an exposure": [outcome.exposure for outcome in spec.outcomes],
     }
     taken = {name: role for role, names in others.items() for name in names}
     for role, name in central:
         if name in taken:
             raise _refuse(
-                "conflicting_roles", name, f"is both {role} and {taken[name]}. Remove it from one."
+                "conflicting_roles",
+                name,
+                "is listed twice."
+                if role == taken[name]
+                else f"is both {role} and {taken[name]}. Remove it from one.",
             )
         taken[name] = role
+    if spec.panel and spec.panel.unit == spec.panel.time:
+        raise _refuse(
+            "conflicting_roles", spec.panel.unit, "is both the panel's unit and its time."
+        )
     if len(set(spec.clusters)) < len(spec.clusters):
         raise _refuse("conflicting_roles", spec.clusters[0], "is listed twice as a cluster.")
     for name in sorted(set(spec.categorical).difference(spec.covariates)):
@@ -60,18 +69,18 @@ def check_columns(spec: ModelSpec, columns: Mapping[str, ColumnSummary], rows: i
             raise _refuse("invalid_type", name, "holds dates, and `categorical` takes numbers.")
     if spec.id_column is not None and (count := columns[spec.id_column].missing):
         raise missing_ids(spec.id_column, count)
-    _check_numbers(columns[spec.outcome.column], "the outcome", ("number", "boolean"))
-    _check_varies(columns[spec.outcome.column], "outcome")
-    measures: list[Measure] = [spec.outcome, *spec.treatments]
+    for outcome in spec.outcomes:
+        _check_outcome(outcome, columns)
+    measures: list[Measure] = [*spec.outcomes, *spec.treatments]
     for measure in measures:
         if measure.transform:
             _check_numbers(columns[measure.column], "logged")
-            check_positive(measure.column, columns[measure.column].minimum)
+            check_positive(measure, columns[measure.column].minimum)
     if spec.weight is not None:
         _check_numbers(columns[spec.weight], "the weight")
         check_weights(spec.weight, columns[spec.weight].minimum, columns[spec.weight].maximum)
-    if spec.instrument is not None:
-        _check_instrument(columns[spec.instrument])
+    for name in spec.instruments:
+        _check_instrument(columns[name])
     for name in spec.clusters:
         if (values := columns[name].values) is not None:
             check_cluster_count(name, len(values))
@@ -102,13 +111,37 @@ def check_cluster_count(name: str, count: int) -> None:
         raise _refuse("too_few_clusters", name, problem)
 
 
-def check_positive(name: str, least: float | None) -> None:
+def check_positive(measure: Measure, least: float | None) -> None:
     if least is not None and least <= 0:
-        problem = (
-            f"goes down to {least:g}, and a log needs positive values. Remove `transform`, or "
-            'use `"scale": "log"` if the column already is a log.'
-        )
-        raise _refuse("invalid_log", name, problem)
+        remedy = 'Remove `transform`, or use `"scale": "log"` if the column already is a log.'
+        if least == 0 and isinstance(measure, Outcome):
+            remedy = 'Use `"link": "log"` in place of `transform`: it takes zeros.'
+        problem = f"goes down to {least:g}, and a log needs positive values. {remedy}"
+        raise _refuse("invalid_log", measure.column, problem)
+
+
+def check_linked(outcome: Outcome, least: float, binary: bool, exposure: float = 1) -> None:
+    """From the least value of the outcome and of its exposure."""
+    if outcome.link == "logit" and not binary:
+        problem = 'must hold only 0 and 1 for the logit link. For counts, use `"link": "log"`.'
+        raise _refuse("invalid_link", outcome.column, problem)
+    if outcome.link and least < 0:
+        problem = f"goes down to {least:g}, and the log link needs no value below 0."
+        raise _refuse("invalid_link", outcome.column, problem)
+    if outcome.exposure and exposure <= 0:
+        problem = f"goes down to {exposure:g}. An exposure must be above 0: remove such rows."
+        raise _refuse("invalid_exposure", outcome.exposure, problem)
+
+
+def _check_outcome(outcome: Outcome, columns: Mapping[str, ColumnSummary]) -> None:
+    column, exposure = columns[outcome.column], 1.0
+    _check_numbers(column, "the outcome", ("number", "boolean"))
+    _check_varies(column, "outcome")
+    if outcome.exposure:
+        _check_numbers(columns[outcome.exposure], "an exposure")
+        exposure = columns[outcome.exposure].minimum or 0
+    binary = column.type == "boolean" or set(column.values or ()) == {"0", "1"}
+    check_linked(outcome, column.minimum or 0, binary, exposure)
 
 
 def check_weights(name: str, least: float | None, greatest: float | None) -> None:

@@ -19,6 +19,7 @@ from engine.table.spelling import Spelling
 # Above any real amount of money, and far from overflow once squared.
 MOST = 1e15
 Estimand = Literal["ate", "att", "atc", "overlap", "late"]
+Link = Literal["log", "logit"]
 Propensity = Literal["randomized"] | dict[str, Annotated[float, Field(strict=True)] | str]
 
 
@@ -50,6 +51,32 @@ class Measure(Part):
 class Outcome(Measure):
     """What the treatment is meant to change."""
 
+    link: Link | None = Field(
+        None,
+        description="`log`: the effect multiplies the mean, and zeros are welcome. `logit`: it "
+        "adds to the log odds of a 0/1 outcome.",
+    )
+    exposure: str | None = Field(
+        None, description="With the log link, a column such as days on sale or visitors."
+    )
+
+    @property
+    def is_log(self) -> bool:
+        return super().is_log or self.link == "log"
+
+    @property
+    def mean_link(self) -> Link | None:
+        """From the mean in original units to the scale of the effects."""
+        return "log" if self.is_log else self.link
+
+    @model_validator(mode="after")
+    def _one_scale(self) -> Self:
+        if self.link and (self.transform or self.scale):
+            raise ValueError("a `link` takes the outcome as it is: remove `transform` or `scale`")
+        if self.exposure is not None and self.link != "log":
+            raise ValueError('`exposure` needs `"link": "log"`')
+        return self
+
 
 class Treatment(Measure):
     """What was given or set."""
@@ -62,6 +89,16 @@ class Treatment(Measure):
     control: StrictBool | int | float | str | None = Field(
         None, description="The arm that the others are compared with. Defaults to 0 or false."
     )
+    shape: Literal["auto", "linear"] | None = Field(
+        None,
+        description="For one continuous treatment. `auto`, the default, lets the response bend or "
+        "jump where the data show that it does.",
+    )
+
+
+class Panel(Part):
+    unit: str = Field(description="What is followed over time, such as a store.")
+    time: str = Field(description="The period: a number, a date, or text that sorts, as 2024-W05.")
 
 
 class Holdout(Part):
@@ -93,6 +130,11 @@ def _shape(value: Any) -> str:
 
 OneOutcome = Annotated[Outcome, BeforeValidator(named, json_schema_input_type=str | Outcome)]
 OneTreatment = Annotated[Treatment, BeforeValidator(named, json_schema_input_type=str | Treatment)]
+Outcomes = Annotated[
+    Annotated[OneOutcome, Tag("one")]
+    | Annotated[list[OneOutcome], Field(min_length=1), Tag("list")],
+    Discriminator(_shape),
+]
 Treatments = Annotated[
     Annotated[OneTreatment, Tag("one")]
     | Annotated[list[OneTreatment], Field(min_length=1), Tag("list")],
@@ -101,7 +143,9 @@ Treatments = Annotated[
 
 
 class ModelSpec(Part):
-    outcome: OneOutcome = Field(description="A column name, or an object with `column`.")
+    outcome: Outcomes = Field(
+        description="A column name, or an object with `column`. A list gives several outcomes."
+    )
     treatment: Treatments = Field(
         description="A column name, or an object with `column`. A list gives several continuous "
         "treatments."
@@ -119,11 +163,18 @@ class ModelSpec(Part):
         "combination in an inner list. Not needed at `predict`. Labels among the features and "
         "confounders are added where they need it.",
     )
+    panel: Panel | None = Field(
+        None,
+        description="Fixed effects for both, and the unit as the default cluster. With a treatment "
+        "that units start and keep, this is difference-in-differences.",
+    )
     categorical: list[str] = Field(
         [], description="Number columns among the features and confounders to read as labels."
     )
-    instrument: str | None = Field(
-        None, description="A column that moves the treatment, and the outcome only through it."
+    instrument: str | Annotated[list[str], Field(min_length=1, max_length=200)] | None = Field(
+        None,
+        description="A column, or several, that moves the treatment, and the outcome only through "
+        "it.",
     )
     weight: str | None = Field(
         None, description="A column of sampling weights. Their scale does not matter."
@@ -165,6 +216,24 @@ class ModelSpec(Part):
     )
 
     @property
+    def outcomes(self) -> list[Outcome]:
+        return self.outcome if isinstance(self.outcome, list) else [self.outcome]
+
+    @property
+    def measured(self) -> Outcome:
+        """The outcome of a spec that has one. Of several, each gets such a spec for its fit."""
+        return self.outcomes[0]
+
+    @property
+    def instruments(self) -> list[str]:
+        return [self.instrument] if isinstance(self.instrument, str) else self.instrument or []
+
+    @property
+    def rollout(self) -> bool:
+        """Whether a resolved spec asks for difference-in-differences."""
+        return bool(self.panel) and self.discrete and not self.instruments
+
+    @property
     def treatments(self) -> list[Treatment]:
         return self.treatment if isinstance(self.treatment, list) else [self.treatment]
 
@@ -184,7 +253,8 @@ class ModelSpec(Part):
     @property
     def absorbed(self) -> list[tuple[str, ...]]:
         """The columns of each fixed effect."""
-        each = ([entry] if isinstance(entry, str) else entry for entry in self.fixed_effects)
+        entries = ([self.panel.unit, self.panel.time] if self.panel else []) + self.fixed_effects
+        each = ([entry] if isinstance(entry, str) else entry for entry in entries)
         return list(dict.fromkeys(tuple(dict.fromkeys(names)) for names in each))
 
     @property
@@ -198,8 +268,10 @@ class ModelSpec(Part):
 
     def required_columns(self) -> list[str]:
         """The columns in which a training row must have a value."""
-        names = [self.outcome.column, *(treatment.column for treatment in self.treatments)]
-        others = [self.instrument, self.weight, *self.clusters, *self.propensity_columns]
+        names = [measure.column for measure in (*self.outcomes, *self.treatments)]
+        others = [*self.instruments, self.weight, *self.clusters, *self.propensity_columns]
+        others += [outcome.exposure for outcome in self.outcomes]
+        others += [self.panel.unit, self.panel.time] if self.panel else []
         others += [name for name in self.absorbed_columns if name not in self.covariates]
         return list(dict.fromkeys(names + [name for name in others if name is not None]))
 

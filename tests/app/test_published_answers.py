@@ -180,7 +180,55 @@ def test_a_price_that_the_brand_never_had_is_extrapolated(service):
     rows = {"brand": ["dominicks", "dominicks", "tropicana"], "cost": [2.4, 1.2, 2.0]}
     body = {"columns": rows | {"INCOME": [10.6] * 3}, "unit_cost": {"column": "cost"}}
     found = service.call(
-        "POST", f"/v1/models/{model}/prices", body | {"bounds": {"min": 1, "max": 6}}
+        "POST", f"/v1/models/{model}/prices", body | {"bounds": {"min": 1, "max": 3.8}}
     )
     assert min(found["price"][0], found["price"][2]) > 2.69
     assert found["extrapolated"] == [True, False, False]
+
+
+def test_tuna_has_its_own_and_cross_elasticities(service):
+    def logs(name, **how):
+        return [{"column": f"{name}{k}", **how} for k in range(1, 8)]
+
+    spec = {"outcome": logs("MOVE", transform="log"), "treatment": logs("LPRICE", scale="log")}
+    dataset = service.upload(real_data("tuna.csv.gz"))
+    model = fit(service, dataset, LINEAR, features=[], confounders=["NSALE1"], **spec)
+    agrees(average(model, "overlap", "LPRICE1"), -4.34, 0.34)
+    agrees(average(model, "overlap", "LPRICE2"), 0.65, 0.24)
+
+
+def test_twenty_instruments_give_the_demand_for_cereal(service):
+    frame = pl.read_csv(real_data("nevo.csv.gz"))
+    outside = 1 - pl.col("shares").sum().over("market_ids")
+    dataset = service.upload(frame.with_columns(y=(pl.col("shares") / outside).log()))
+    spec = {"outcome": "y", "treatment": "prices", "features": [], "fixed_effects": ["product_ids"]}
+    names = [f"demand_instruments{k}" for k in range(20)]
+    for estimator in ("auto", CONSTANT):
+        agrees(average(fit(service, dataset, estimator, instrument=names, **spec)), -30.1, 1.0)
+    assert fit(service, dataset, CONSTANT, instrument=names[:1], **spec)["diagnostics"][
+        "instrument"
+    ]["weak"]
+
+
+def test_minimum_wages_lower_teen_employment(service):
+    frame, first = pl.read_csv(real_data("mpdta.csv.gz")), pl.col("first.treat")
+    dataset = service.upload(frame.with_columns(t=(pl.col("year") >= first) & (first > 0)))
+    spec = {"outcome": "lemp", "treatment": "t", "panel": {"unit": "countyreal", "time": "year"}}
+    for features in ([], ["lpop"]):
+        agrees(average(fit(service, dataset, "auto", features=features, **spec)), -0.048, 0.012)
+
+
+def test_counts_with_fixed_effects_agree_with_pyfixest(service):
+    import pyfixest
+
+    rng, (store, week) = np.random.default_rng(0), np.divmod(np.arange(300 * 60), 60)
+    level, season = rng.normal(size=300)[store], rng.normal(0, 0.3, 60)[week]
+    price = 0.1 * level - 0.1 * season + rng.normal(0, 0.15, len(store))
+    sold = rng.poisson(np.exp(level + season - 1 - 2 * price) * rng.gamma(3, 1 / 3, len(store)))
+    frame = pl.DataFrame({"store": store, "week": week, "price": price, "sold": sold})
+    peer = pyfixest.fepois("sold ~ price | store + week", frame.to_pandas(), vcov={"CRV1": "store"})
+    spec = {"outcome": {"column": "sold", "link": "log"}, "treatment": "price", "features": []}
+    model = fit(
+        service, service.upload(frame), CONSTANT, panel={"unit": "store", "time": "week"}, **spec
+    )
+    agrees(average(model, "overlap"), peer.coef().iloc[0], peer.se().iloc[0], 0.05, 0.1)

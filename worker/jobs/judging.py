@@ -1,6 +1,6 @@
 """Open what an evaluation needs. The route does it for a first look, and the job in full."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +59,13 @@ class Judging:
         spec = self.options.reading(self.candidates[0].model.spec, self.holdout)
         return needed_columns(spec, self.candidates, present)
 
+    def outcomes(self) -> list["Judging"]:
+        """One for each of the models' outcomes."""
+        each = zip(*(candidate.members() for candidate in self.candidates), strict=True)
+        return [replace(self, candidates=list(own)) for own in each]
+
     def read(self, path: Path, most: int | None = None) -> Unseen:
-        """The rows to judge by, among the dataset's first `most`."""
+        """The rows to judge by, among the dataset's first `most`. It takes one outcome."""
         first = self.candidates[0]
         present = pl.scan_parquet(path, glob=False).collect_schema().names()
         frame = read_columns(path, self.columns(present), most)

@@ -1,1 +1,1 @@
-"""The best price for each row."""
+"""The response to a price or another dose, and the best one for each row."""

@@ -1,232 +1,176 @@
-"""The best price for each row, from a model of how quantity answers to price."""
+"""The best price for each row, from a model of how quantities answer to prices."""
 
-import itertools
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from engine.core.arrays import Array, Bools, Floats
-from engine.core.errors import InputError, LimitError, Notice, notice
-from engine.decisions.prices import search as layout
-from engine.decisions.prices.request import Column, Pricing
-from engine.decisions.prices.search import find_prices
-from engine.model.model import Model, Prediction
-from engine.spec.spec import MOST
-from engine.table.wording import LISTED_ROWS, listed, quoted, row_list
+from engine.core.arrays import Bools, Floats
+from engine.core.errors import InputError, Notice, notice
+from engine.decisions.prices import terms
+from engine.decisions.prices.market import Market, Offers, trials
+from engine.decisions.prices.request import Pricing
+from engine.decisions.prices.response import Response, check_doses
+from engine.decisions.prices.terms import Terms, each_of, naming
+from engine.model.links import mean_of, slope_of
+from engine.model.model import Model
+from engine.spec.arms import arm_prices
+from engine.table.wording import listed
 
-# The search visits every corner of the bounds, or every combination of candidates.
-MAX_PRICES = 6
-MAX_CANDIDATES = 2_000
-MAX_TRIALS = 2 * 10**8
-_ROUNDING = np.array([[-1e-12], [1e-12]])
-
-_FLAGS = {
-    layout.NO_CANDIDATE: (
-        "no_candidate",
-        "No candidate lies within the bounds in {}, so the price is null.",
-    ),
-    layout.INELASTIC: (
-        "inelastic_demand",
-        "The elasticity or its interval reaches −1 in {}. Demand may then be too insensitive for "
-        "any price to be best, so the bounds decide the price, not the data.",
-    ),
-    layout.RISING: (
-        "rising_demand",
-        "The model has demand rising with price in {}, which usually means that a confounder "
-        "is missing. Do not act on those prices.",
-    ),
-}
+CHANGES = ("profit_change", "profit_change_lower", "profit_change_upper", "revenue_change")
+_POSITIVE = 1e-300
 
 
-def check_pricing(model: Model, pricing: Pricing) -> None:
-    if model.arms:
-        raise InputError(
-            "discrete_treatment",
-            "Prices need a continuous treatment, and this model has arms. Learn a policy with "
-            'POST /v1/policies, or refit with the treatment\'s `kind` set to "continuous".',
-        )
-    if len(model.effects) > MAX_PRICES:
-        message = f"The model has {len(model.effects)} prices, and the limit is {MAX_PRICES}."
-        raise LimitError("too_many_prices", message, limit=MAX_PRICES)
-    bounds, needs = pricing.bounds, {}
+def check_pricing(model: Model, pricing: Pricing) -> int:
+    """Gives the trials that one row takes."""
+    check_doses(model, "A price")
+    needs, first = {}, model.members[0]
     if pricing.objective == "profit":
         needs["unit_cost"] = "the objective is profit"
-    if not model.spec.outcome.is_log:
-        needs["current_price"] = needs["baseline_quantity"] = "the model's outcome is not a log"
-    if bounds.max_change is not None:
-        needs["current_price"] = "`bounds.max_change` is a share of it"
-    elif bounds.min is None or bounds.max is None:
-        message = "`bounds` must hold `min` and `max`, or `max_change`: no price is unbounded."
-        raise InputError("invalid_bounds", message)
-    for field, reason in needs.items():
-        if getattr(pricing, field) is None:
-            raise InputError("missing_field", f"Give `{field}`: {reason}.", field=field)
-
-
-def search_cost(model: Model, pricing: Pricing) -> float:
-    """Rough microseconds a row."""
-    check_pricing(model, pricing)
-    return 0.05 * _trials(model, pricing)
-
-
-def _trials(model: Model, pricing: Pricing) -> int:
-    """How many sets of prices are tried for one row."""
-    count = len(model.effects)
-    tried = (count + 1) * 2**count
-    if pricing.candidates is not None:
-        tried = math.prod(map(len, _per_price(pricing.candidates, "candidates", _names(model))))
-        if tried > MAX_CANDIDATES:
-            message = f"`candidates` gives {tried:,} choices, and the limit is {MAX_CANDIDATES:,}."
-            raise LimitError("too_many_candidates", message, limit=MAX_CANDIDATES)
-    return tried * (3 if count == 1 else 3 + 2 * count)
+    if len(model.members) > 1:
+        needs["sells"] = "the model has several outcomes"
+    if not (first.spec.measured.is_log and len(model.members) == 1):
+        if not first.baseline:
+            needs["baseline_quantity"] = "the outcome is not a log, and the model has no baseline"
+        if not first.baseline or pricing.baseline_quantity is not None:
+            needs["current_price"] = "`baseline_quantity` is what sells at it"
+    terms.check_needs(pricing, needs, "current_price")
+    _earnings(model, pricing)
+    return trials(model, _offers(model, pricing), True)
 
 
 def best_prices(
-    model: Model,
-    features: Floats,
-    prediction: Prediction,
-    pricing: Pricing,
-    columns: Mapping[str, Floats],
+    response: Response, pricing: Pricing, columns: Mapping[str, Floats]
 ) -> dict[str, Any]:
     """Arrays by row, under the names of the reply. With several prices, some go by treatment."""
-    names, rows = _names(model), prediction.estimate.shape[1]
-    if rows * _trials(model, pricing) > MAX_TRIALS:
-        message = "There are too many candidates or prices for so many rows. Send smaller batches."
-        raise LimitError("too_many_rows", message)
-    effects = np.full((3, len(names), rows), np.nan)
-    effects[layout.ESTIMATE] = prediction.supported
-    if prediction.lower is not None:
-        effects[layout.LOWER], effects[layout.UPPER] = prediction.lower, prediction.upper
-    menu = np.empty((0, len(names)))
-    if pricing.candidates is not None:
-        offers = _per_price(pricing.candidates, "candidates", names)
-        menu = np.array(list(itertools.product(*offers)), np.float64)
-    units, notices = _units(pricing, names)
-    price, changes, at_bound, flags = find_prices(
-        _market(model, units),
-        effects,
-        _given(pricing, names, columns, rows),
-        menu,
-        model.spec.outcome.is_log,
-        pricing.objective == "profit",
+    model, given = response.model, Terms(response, columns)
+    terms.check_size(response.rows * check_pricing(model, pricing))
+    cost = given.read(pricing.unit_cost, "unit_cost")
+    current = given.read(pricing.current_price, "current_price", least=_POSITIVE)
+    low, high = given.bounds(pricing.bounds, current)
+    start = current
+    if pricing.current_price is None:
+        start = response.usual if model.members[0].baseline else high
+    earns, notices = _earnings(model, pricing)
+    paid = cost if pricing.objective == "profit" else 0.0
+    scale, index = _baseline(given, pricing, start)
+    market = Market(
+        response, start, low, high, paid, 0.0, earns, 0.0, scale, index, _offers(model, pricing)
     )
-    # With its support stored, a model names such rows and leaves their prices alone.
-    if not model.doubt and not all(e["reliable"] for e in model.average_effects[: len(names)]):
-        message = (
-            "The model's effects are not reliable, and nor are these prices: see its warnings."
-        )
-        notices.append(notice("unreliable_model", message))
-
-    def by_price(values: Array) -> Any:
-        return values[0] if len(names) == 1 else dict(zip(names, values, strict=True))
-
-    bounded = prediction.lower is not None
-    changed = pricing.current_price is not None and pricing.baseline_quantity is not None
-    profit = changed and pricing.unit_cost is not None
-    return {
-        "price": by_price(price[layout.ESTIMATE]),
-        "lower": by_price(price[layout.LOWER]) if bounded else None,
-        "upper": by_price(price[layout.UPPER]) if bounded else None,
-        "profit_change": changes[layout.ESTIMATE] if profit else None,
-        "profit_change_lower": changes[layout.LOWER] if profit and bounded else None,
-        "profit_change_upper": changes[layout.UPPER] if profit and bounded else None,
-        "revenue_change": changes[layout.REVENUE] if changed else None,
-        "at_bound": by_price(at_bound),
-        "extrapolated": by_price(_extrapolated(model, features, price[layout.ESTIMATE])),
-        "warnings": notices + _flagged(flags),
+    found = market.choose()
+    at_bound, unknown = market.at_bound(found[0]), np.isnan(response.effects[0])
+    unknown = unknown.any(axis=0).all(axis=0) if model.arms else unknown.any(axis=(0, 1))
+    unknown |= np.isnan(index[0]).any(axis=0)
+    profit, revenue = market.gains(found[0], cost, 0.0)
+    changes = np.concatenate([profit, revenue[:1]])
+    if unknown.any():
+        found[:, :, unknown], changes[:, unknown], at_bound[:, unknown] = np.nan, 0, False
+        found[0][:, unknown] = current[:, unknown]
+    notices += terms.doubts(model) + _flags(market, found[0], at_bound, unknown)
+    changed = pricing.current_price is not None and not terms.doubts(model)
+    changed &= pricing.baseline_quantity is not None or bool(model.members[0].baseline)
+    costed = changed and pricing.unit_cost is not None
+    told = costed, costed and response.critical, costed and response.critical, changed
+    gains = {
+        name: own if on else None for name, own, on in zip(CHANGES, changes, told, strict=True)
     }
+    return (
+        given.chosen("price", found, at_bound)
+        | gains
+        | {"objective": pricing.objective, "warnings": notices}
+    )
 
 
-def _names(model: Model) -> list[str]:
-    return [effect["treatment"] for effect in model.effects]
+def _offers(model: Model, pricing: Pricing) -> Offers:
+    offers = None
+    if pricing.candidates is not None:
+        offers = each_of(pricing.candidates, "candidates", terms.treatments(model))
+    if arms := arm_prices(model.arms):
+        if untested := [f"{each:g}" for each in (offers or [[]])[0] if each not in arms]:
+            message = (
+                f"`candidates` has {listed(untested)}, but only {listed(model.arms)} were tested."
+            )
+            raise InputError("unknown_arm", message, arms=list(model.arms))
+        return offers or [arms]
+    return offers
 
 
-def _market(model: Model, units: list[float]) -> Floats:
-    market = np.empty((layout.FIELDS, len(units)))
-    market[layout.UNITS], market[layout.LOG] = units, [t.is_log for t in model.spec.treatments]
-    return market
-
-
-def _extrapolated(model: Model, features: Floats, prices: Floats) -> Bools:
-    """(prices, rows): outside those that training saw in rows with such features."""
-    assert model.doses
-    seen = model.doses(model.binning(features)).T.reshape(2, *prices.shape)
-    for k, part in enumerate(model.spec.treatments):
-        if part.is_log:
-            # With room for the rounding of the log.
-            seen[:, k] = np.exp(np.minimum(seen[:, k], 700) + _ROUNDING)
-    return (prices < seen[0]) | (prices > seen[1])
-
-
-def _per_price(value: Any, field: str, names: list[str]) -> list[Any]:
-    if not isinstance(value, dict):
-        return [value] * len(names)
-    if value.keys() != set(names):
-        message = f"`{field}` has entries for {listed(value) or 'nothing'}, but the prices are "
-        raise InputError("unknown_price", f"{message}{listed(names)}. Give one for each.")
-    return [value[name] for name in names]
-
-
-def _units(pricing: Pricing, names: list[str]) -> tuple[list[float], list[Notice]]:
-    if pricing.units is None:
+def _earnings(model: Model, pricing: Pricing) -> tuple[Floats, list[Notice]]:
+    """(outcomes, prices): how many times a unit of each outcome earns each price."""
+    names, outcomes = terms.treatments(model), terms.outcomes(model)
+    units = each_of(dict.fromkeys(names, 1.0) | (pricing.units or {}), "units", names)
+    earns, notices = np.array([units] * len(outcomes)), []
+    if (sells := pricing.sells) is not None:
+        if not (sells.keys() <= set(outcomes) and set(sells.values()) <= set(names)):
+            message = (
+                f"`sells` must pair outcomes ({listed(outcomes)}) with prices ({listed(names)})."
+            )
+            raise InputError("unknown_price", message)
+        earns *= [[sells.get(outcome) == name for name in names] for outcome in outcomes]
+        if idle := [outcome for outcome in outcomes if outcome not in sells]:
+            message = f"`sells` leaves out {listed(idle)}, so that earns nothing."
+            notices.append(notice("outcomes_ignored", message, outcomes=idle))
+    elif pricing.units is None and len(names) > 1:
         message = (
             "Each unit of the outcome is taken to earn every price once, as with a product and "
             "its delivery fee. Set `units` to say otherwise: 0 for a price that only moves demand."
         )
-        return [1.0] * len(names), [notice("prices_summed", message)] if len(names) > 1 else []
-    units = _per_price(dict.fromkeys(names, 1.0) | pricing.units, "units", names)
-    if not any(units):
+        notices.append(notice("prices_summed", message))
+    if not earns.any():
         raise InputError("invalid_units", "`units` is 0 for every price, so nothing is earned.")
-    return units, []
+    return earns, notices
 
 
-def _given(pricing: Pricing, names: list[str], columns: Mapping[str, Floats], rows: int) -> Floats:
-    given = np.full((6, len(names), rows), np.nan)
-    for place, (field, values) in enumerate(pricing.fields().items()):
-        for k, value in enumerate([] if values is None else _per_price(values, field, names)):
-            positive = place == layout.CURRENT
-            if isinstance(value, Column):
-                value = _checked(columns[value.column], value.column, field, positive)
-            elif positive and not value:
-                raise InputError("invalid_value", f"`{field}` must be above 0.", field=field)
-            given[place, k] = value
-    return given
+def _baseline(given: Terms, pricing: Pricing, start: Floats) -> tuple[Floats, Floats]:
+    """The market's `scale` and `index`."""
+    response, members = given.response, given.response.model.members
+    sold = given.read(
+        pricing.baseline_quantity, "baseline_quantity", terms.outcomes(response.model)
+    )
+    scale, index = np.ones(sold.shape), np.zeros((3, *sold.shape))
+    if pricing.baseline_quantity is None:
+        return scale, response.baseline(start) if members[0].baseline else index
+    links = [member.spec.measured.mean_link for member in members]
+    chances = response.baseline(start)[0] if "logit" in links else index[0]
+    for at, link in enumerate(links):
+        index[0, at] = chances[at] if link == "logit" else 0 if link else sold[at]
+        scale[at] = sold[at] / mean_of(index[0, at], link) if link else 1
+    return scale, index
 
 
-def _checked(values: Floats, column: str, field: str, positive: bool) -> Floats:
-    sound = (values > 0 if positive else values >= 0) & (values <= MOST)
-    if not sound.all():
-        row = int(sound.argmin())
-        found = "null" if np.isnan(values[row]) else f"{values[row]:g}"
-        raise InputError(
-            "invalid_value",
-            f"`{field}` must be a number {'above' if positive else 'of at least'} 0, but column "
-            f"{quoted(column)} holds {found} in row {row}.",
-            column=column,
-            row=row,
+def _flags(market: Market, price: Floats, at_bound: Bools, unknown: Bools) -> list[Notice]:
+    response, model, chosen = market.response, market.response.model, ~np.isnan(price[0]) & ~unknown
+    notices = []
+    # With its support stored, a model names such rows and leaves their prices alone.
+    if not model.doubts and not all(
+        e["reliable"] for e in model.average_effects[: len(model.effects)]
+    ):
+        message = (
+            "The model's effects are not reliable, and nor are these prices: see its warnings."
         )
-    return values
-
-
-def _flagged(flags: Array) -> list[Notice]:
-    if not np.count_nonzero(flags):
-        return []
-    present, notices = np.bitwise_or.reduce(flags), []
-    if present & layout.NO_RANGE:
-        rows = np.flatnonzero(flags & layout.NO_RANGE)
-        raise InputError(
-            "invalid_bounds",
-            f"The bounds leave no price in {row_list(rows[:LISTED_ROWS].tolist(), len(rows))}. "
-            "`min` must not exceed `max`, `max_change` must let the current price reach them, "
-            "and a price whose log the model takes must stay above 0.",
-            row=int(rows[0]),
+        notices.append(notice("unreliable_model", message))
+    message = "No candidate lies within the bounds in {}, so the price is null."
+    notices += naming("no_candidate", message, ~chosen & ~unknown & bool(market.offers))
+    if model.arms:
+        return notices
+    inelastic, rising = np.zeros((2, response.rows), bool)
+    for at, k in zip(*market.earns.nonzero(), strict=True):
+        member, (slope, _, above) = model.members[at], response.effects[:, at, k]
+        mean = np.maximum(
+            mean_of(market.index[0, at], link := member.spec.measured.mean_link), 1e-300
         )
-    for flag, (code, message) in _FLAGS.items():
-        if present & flag:
-            rows = np.flatnonzero(flags & flag)
-            first = rows[:LISTED_ROWS].tolist()
-            where = row_list(first, len(rows))
-            notices.append(notice(code, message.format(where), rows=first, count=len(rows)))
-    return notices
+        # The elasticity at the current price, at the top of its interval.
+        top = (slope + above) * (1 if response.logs[k] else market.start[k]) * slope_of(mean, link)
+        # A response that bends has a best price all the same, unless the bounds keep it out.
+        inelastic |= (top >= -mean) & (at_bound[k] if member.bends or link == "logit" else True)
+        rising |= slope > 0
+    message = (
+        "The elasticity or its interval reaches −1 in {}. Demand may then be too insensitive for "
+        "any price to be best, so the bounds decide the price, not the data."
+    )
+    notices += naming("inelastic_demand", message, inelastic & chosen)
+    message = (
+        "The model has demand rising with price in {}, which usually means that a confounder is "
+        "missing. Do not act on those prices."
+    )
+    return notices + naming("rising_demand", message, rising & chosen)

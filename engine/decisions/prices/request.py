@@ -1,4 +1,4 @@
-"""What a request for prices may say: the objective, each row's economics, and the bounds."""
+"""What a request for prices, doses or a curve may say."""
 
 from typing import Annotated, Any, Literal
 
@@ -21,13 +21,16 @@ def _shape(value: Any) -> str:
 
 _Number = Annotated[float, Field(ge=0, le=MOST, strict=True), Tag("number")]
 _Column = Annotated[Column, Tag("column")]
-Value = Annotated[
-    _Number | _Column,
-    Discriminator(
-        _shape, custom_error_type="value", custom_error_message='must be a number or {"column": …}'
-    ),
+_Signed = Annotated[float, Field(ge=-MOST, le=MOST, strict=True), Tag("number")]
+_ONE = Discriminator(
+    _shape, custom_error_type="value", custom_error_message='must be a number or {"column": …}'
+)
+Value = Annotated[_Number | _Column, _ONE]
+Worth = Annotated[
+    _Signed | _Column | Annotated[dict[str, Annotated[_Signed | _Column, _ONE]], Tag("by_price")],
+    Discriminator(_shape),
 ]
-# One value for every price, or one for each by its treatment's name.
+# One value for all treatments or outcomes, or one for each by its name.
 PerPrice = Annotated[
     _Number | _Column | Annotated[dict[str, Value], Tag("by_price")], Discriminator(_shape)
 ]
@@ -40,22 +43,33 @@ class Bounds(Part):
     min: PerPrice | None = None
     max: PerPrice | None = None
     max_change: PerPrice | None = Field(
-        None, description="A share of the current price: 0.1 allows 10% either way."
+        None, description="A share of the current value: 0.1 allows 10% either way."
     )
 
 
-class Pricing(Part):
-    """Money and quantities are in original units, whatever logs the model took."""
+class _ByRow(Part):
+    """Money, doses and quantities are in original units, whatever logs the model took."""
 
+    def column_names(self) -> list[str]:
+        """The keys, beside the features, that each row must have."""
+        values = [*self.__dict__.values(), *self.__dict__["bounds"].__dict__.values()]
+        values += [each for value in values if isinstance(value, dict) for each in value.values()]
+        return list(dict.fromkeys(value.column for value in values if isinstance(value, Column)))
+
+
+class Pricing(_ByRow):
     objective: Literal["profit", "revenue"] = "profit"
     unit_cost: PerPrice | None = Field(None, description="Required for `profit`.")
     current_price: PerPrice | None = Field(
-        None, description="Needed for changes, for `max_change`, and if the outcome is not a log."
+        None, description="Needed for changes, and for `max_change`."
     )
-    baseline_quantity: Value | None = Field(
+    baseline_quantity: PerPrice | None = Field(
         None,
-        description="What sells at the current price. Needed for changes, and if the outcome is "
-        "not a log.",
+        description="What sells at the current price, by outcome if there are several. Left out: "
+        "what the model expects of such rows.",
+    )
+    sells: dict[str, str] | None = Field(
+        None, description="With several outcomes: the price at which each one sells."
     )
     bounds: Bounds
     candidates: Menu | dict[str, Menu] | None = Field(
@@ -67,22 +81,26 @@ class Pricing(Part):
         "1 unless given; 0 for a price that only moves demand.",
     )
 
-    def fields(self) -> dict[str, Any]:
-        """The values that may differ by row, in the order that the search takes them."""
-        return {
-            "unit_cost": self.unit_cost,
-            "current_price": self.current_price,
-            "baseline_quantity": self.baseline_quantity,
-            "bounds.min": self.bounds.min,
-            "bounds.max": self.bounds.max,
-            "bounds.max_change": self.bounds.max_change,
-        }
 
-    def column_names(self) -> list[str]:
-        """The keys, beside the features, that each row must have."""
-        names = []
-        for field in self.fields().values():
-            for value in field.values() if isinstance(field, dict) else (field,):
-                if isinstance(value, Column):
-                    names.append(value.column)
-        return list(dict.fromkeys(names))
+class Total(Part):
+    total: float = Field(ge=0, le=MOST, description="The most that these rows' doses may cost.")
+
+
+class Dosing(_ByRow):
+    cost_per_unit: PerPrice = Field(description="What one unit of the dose costs.")
+    value_per_outcome: Worth = Field(
+        1.0, description="What one unit of the outcome is worth, by outcome if there are several."
+    )
+    bounds: Bounds
+    current_dose: PerPrice | None = Field(
+        None, description="What `net_gain` is measured against. Left out: `bounds.min`."
+    )
+    budget: Total | None = None
+
+
+class Tracing(Part):
+    at: list[Annotated[float, Field(ge=-MOST, le=MOST)]] = Field(
+        min_length=1, max_length=1000, description="Doses, in original units."
+    )
+    reference: float = Field(ge=-MOST, le=MOST, description="The dose at which the curve is 0.")
+    treatment: str | None = Field(None, description="Which one, if the model has several.")

@@ -1,84 +1,126 @@
-"""The prices that earn the most, row by row.
+"""The doses that earn the most, row by row.
 
-The effects θ move demand from its baseline q₀ by Δ = Σ θₖ (g(pₖ) − g(p₀ₖ)), with g the log or the
-identity: q = q₀ exp(Δ) for a log outcome, else max(q₀ + Δ, 0). The objective is
-q Σ unitsₖ (pₖ − costₖ). For a fixed sum of margins, Δ is convex in the prices that lower demand,
-so at most one price of the optimum lies inside its bounds. It is therefore enough to search the
-edges of the box of bounds, and along an edge the stationary point has a closed form or is
-bracketed.
+Each outcome's index moves by Σ θₖ (g(dₖ) − g(d₀ₖ)), with g the log or the identity, and by its
+curve. The objective is Σ quantity × (worth + Σ earnsₖ (dₖ − costₖ)) − Σ spendₖ dₖ.
+
+Take one straight outcome that earns its prices, without the logit link. For a fixed sum of margins
+its index is convex in the prices that lower demand, so at most one price of the optimum lies inside
+its bounds. It is then enough to search the edges of the box of bounds, and along an edge the
+stationary point has a closed form or is bracketed. Otherwise each dose is searched over its whole
+range in turn, until none moves.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Array, Bools, Floats
-from engine.core.kernel import kernel
+from engine.core.arrays import Floats, Ints
+from engine.core.kernel import inlined, kernel
+from engine.model.curve import departure, packed
 
-# The layout of `given`, (fields, prices, rows). NaN is a field left out.
-COST, CURRENT, BASELINE, MINIMUM, MAXIMUM, MAX_CHANGE = range(6)
-# Of `effects`, `price` and `changes`: an estimate and its bounds. `changes` also has revenue.
-ESTIMATE, LOWER, UPPER, REVENUE = range(4)
-# What a row's flags can hold.
-NO_RANGE, NO_CANDIDATE, INELASTIC, RISING = 1, 2, 4, 8
-# Of `market`, (fields, prices). The caller gives the first two; the rest describe one row.
-UNITS, LOG, _SLOPE, _COST, _FROM, _LOW, _HIGH, _TRIAL, _BEST = range(9)
-FIELDS = 9
-# Lets a candidate sit on a bound that was computed with rounding.
-_SLACK = 1 + 1e-12
-
-
-@kernel
-def _shift(market: Floats, k: int, price: float) -> float:
-    start = market[_FROM, k]
-    return math.log(price / start) if market[LOG, k] else price - start
-
-
-@kernel
-def _demand(baseline: float, log_outcome: bool, moved: float) -> float:
-    return baseline * math.exp(moved) if log_outcome else max(baseline + moved, 0.0)
+EDGES, COMBINATIONS, TURNS = range(3)
+# From an index to a quantity.
+FREE, FLOORED, EXPONENTIAL, LOGISTIC = range(4)
+# Of `doses`, (fields, treatments, rows). The usual dose and the least and greatest one known are as
+# the model takes them.
+COST, SPEND, START, LOW, HIGH, CENTRE, LEAST, GREATEST, LOG = range(9)
+# Of `goods`, (fields, outcomes, rows).
+SCALE, INDEX, WORTH, TILT, LINK = range(5)
+# What one row's `doses` has besides.
+_ORIGIN, _TRIAL, _SHIFT, _BEST = range(LOG + 1, LOG + 5)
+# Lets an offer sit on a bound that was computed with rounding.
+SLACK = 1e-12
+# A line has one peak, and a curve may have one between each two of its ten pieces' ends.
+STRAIGHT_STEPS, CURVED_STEPS = 8, 24
+HALVINGS = 11
+_MOST_TURNS = 30
 
 
-@kernel
-def _allowed(market: Floats, k: int, price: float) -> bool:
-    return market[_LOW, k] / _SLACK <= price <= market[_HIGH, k] * _SLACK
+class Rules(NamedTuple):
+    """What all rows share."""
+
+    method: int
+    earns: Floats  # (outcomes, treatments)
+    # Each treatment's offers, one after another. None at all allows any dose.
+    offers: Floats
+    firsts: Ints
+    # The curves of all outcomes, or of none, and the doses around their jumps.
+    knots: Floats
+    table: Floats
+    starts: Ints
+    edges: Floats
 
 
-@kernel
-def _try(market: Floats, baseline: float, log_outcome: bool, most: float) -> float:
-    """Keep the trial prices if they are allowed and earn more than `most`."""
-    moved = margin = 0.0
-    for k in range(market.shape[1]):
-        if not _allowed(market, k, market[_TRIAL, k]):
-            return most
-        moved += market[_SLOPE, k] * _shift(market, k, market[_TRIAL, k])
-        margin += market[UNITS, k] * (market[_TRIAL, k] - market[_COST, k])
-    # A log outcome's baseline only scales the objective, and may be unknown or 0.
-    earned = margin * _demand(1.0 if log_outcome else baseline, log_outcome, moved)
+class _Row(NamedTuple):
+    doses: Floats
+    goods: Floats
+    slopes: Floats
+    # Room to work in.
+    cell: Floats
+    points: Floats
+
+
+@inlined
+def _set(doses: Floats, k: int, dose: float) -> None:
+    doses[_TRIAL, k] = dose
+    doses[_SHIFT, k] = (math.log(dose) if doses[LOG, k] else dose) - doses[_ORIGIN, k]
+
+
+@inlined
+def _allowed(doses: Floats, k: int, dose: float) -> bool:
+    return doses[LOW, k] - SLACK * abs(dose) <= dose <= doses[HIGH, k] + SLACK * abs(dose)
+
+
+@inlined
+def _bend(rules: Rules, row: _Row, j: int) -> float:
+    doses = row.doses
+    about = doses[CENTRE, 0], row.goods[TILT, j], doses[LEAST, 0], doses[GREATEST, 0]
+    dose = doses[_ORIGIN, 0] + doses[_SHIFT, 0]
+    departure(rules.knots, rules.table, rules.starts[j], dose, about, row.cell)
+    return row.cell[0]
+
+
+@inlined
+def _try(rules: Rules, row: _Row, most: float) -> float:
+    """Keep the trial doses if they earn more than `most`."""
+    doses, goods, earned = row.doses, row.goods, 0.0
+    for k in range(doses.shape[1]):
+        earned -= doses[SPEND, k] * doses[_TRIAL, k]
+    for j in range(goods.shape[1]):
+        index, margin, link = goods[INDEX, j], goods[WORTH, j], goods[LINK, j]
+        for k in range(doses.shape[1]):
+            index += row.slopes[j, k] * doses[_SHIFT, k]
+            margin += rules.earns[j, k] * (doses[_TRIAL, k] - doses[COST, k])
+        if len(rules.starts):
+            index += _bend(rules, row, j)
+        if link >= EXPONENTIAL:
+            index = math.exp(index) if link == EXPONENTIAL else 1 / (1 + math.exp(-index))
+        earned += margin * goods[SCALE, j] * (max(index, 0.0) if link == FLOORED else index)
     if not earned > most:
         return most
-    for k in range(market.shape[1]):
-        market[_BEST, k] = market[_TRIAL, k]
+    for k in range(doses.shape[1]):
+        doses[_BEST, k] = doses[_TRIAL, k]
     return earned
 
 
 @kernel
-def _stationary(market: Floats, baseline: float, log_outcome: bool, k: int) -> float:
+def _stationary(rules: Rules, row: _Row, k: int) -> float:
     """Where the objective is flat in price k, with the others' margins as a rebate on its cost."""
-    slope, cost = market[_SLOPE, k], market[_COST, k]
-    for other in range(market.shape[1]):
+    doses, earns = row.doses, rules.earns[0]
+    slope, cost, baseline = row.slopes[0, k], doses[COST, k], row.goods[INDEX, 0]
+    for other in range(doses.shape[1]):
         if other != k:
-            margin = market[_TRIAL, other] - market[_COST, other]
-            cost -= market[UNITS, other] * margin / market[UNITS, k]
-            baseline += market[_SLOPE, other] * _shift(market, other, market[_TRIAL, other])
-    if log_outcome:
-        return cost * slope / (1 + slope) if market[LOG, k] else cost - 1 / slope
-    if not market[LOG, k]:
-        return (cost + market[_FROM, k] - baseline / slope) / 2
-    low, high = max(market[_LOW, k], -cost), market[_HIGH, k]
+            cost -= earns[other] * (doses[_TRIAL, other] - doses[COST, other]) / earns[k]
+            baseline += row.slopes[0, other] * doses[_SHIFT, other]
+    if row.goods[LINK, 0] == EXPONENTIAL:
+        return cost * slope / (1 + slope) if doses[LOG, k] else cost - 1 / slope
+    if not doses[LOG, k]:
+        return (cost + doses[START, k] - baseline / slope) / 2
+    low, high = max(doses[LOW, k], -cost), doses[HIGH, k]
     for _ in range(40):
         price = (low + high) / 2
-        if baseline + slope * (_shift(market, k, price) + 1 - cost / price) > 0:
+        if baseline + slope * (math.log(price) - doses[_ORIGIN, k] + 1 - cost / price) > 0:
             low = price
         else:
             high = price
@@ -86,155 +128,143 @@ def _stationary(market: Floats, baseline: float, log_outcome: bool, k: int) -> f
 
 
 @kernel
-def _optimise(market: Floats, baseline: float, log_outcome: bool, menu: Floats) -> bool:
-    """Find the best of the menu's rows or, with no menu, of the box. False if nothing fits."""
-    count, most = market.shape[1], -np.inf
-    for offer in range(len(menu)):
-        for k in range(count):
-            market[_TRIAL, k] = menu[offer, k]
-        most = _try(market, baseline, log_outcome, most)
-    if len(menu):
-        return most > -np.inf
-    # The current prices go first, so that a price which makes no difference stays put.
-    for k in range(count):
-        market[_TRIAL, k] = min(max(market[_FROM, k], market[_LOW, k]), market[_HIGH, k])
-    most = _try(market, baseline, log_outcome, most)
+def _along_edges(rules: Rules, row: _Row, most: float) -> float:
+    doses, count = row.doses, row.doses.shape[1]
     for corner in range(1 << count):
         for k in range(count):
-            market[_TRIAL, k] = market[_HIGH if corner >> k & 1 else _LOW, k]
-        most = _try(market, baseline, log_outcome, most)
+            _set(doses, k, doses[HIGH if corner >> k & 1 else LOW, k])
+        most = _try(rules, row, most)
         for k in range(count):
-            if not corner >> k & 1 and market[UNITS, k]:
-                market[_TRIAL, k] = _stationary(market, baseline, log_outcome, k)
-                if market[_LOW, k] < market[_TRIAL, k] < market[_HIGH, k]:
-                    most = _try(market, baseline, log_outcome, most)
-                market[_TRIAL, k] = market[_LOW, k]
-    return most > -np.inf
+            if not corner >> k & 1 and rules.earns[0, k]:
+                price = _stationary(rules, row, k)
+                if doses[LOW, k] < price < doses[HIGH, k]:
+                    _set(doses, k, price)
+                    most = _try(rules, row, most)
+                    _set(doses, k, doses[LOW, k])
+    return most
 
 
 @kernel
-def _set_up(market: Floats, effects: Floats, given: Floats, row: int, count_costs: bool) -> bool:
-    """Fill in one row's slopes, costs and bounds. False if the bounds leave no price."""
-    for k in range(market.shape[1]):
-        current, change = given[CURRENT, k, row], given[MAX_CHANGE, k, row]
-        low = market[_LOW, k] = np.fmax(
-            given[MINIMUM, k, row], np.maximum(current * (1 - change), 0)
-        )
-        high = market[_HIGH, k] = np.fmin(given[MAXIMUM, k, row], current * (1 + change))
-        market[_FROM, k] = high if math.isnan(current) else current
-        market[_COST, k] = given[COST, k, row] if count_costs else 0.0
-        market[_SLOPE, k] = effects[ESTIMATE, k, row]
-        if low > high or (market[LOG, k] and low <= 0):
-            return False
-    return True
+def _combinations(rules: Rules, row: _Row) -> float:
+    sizes, most = np.diff(rules.firsts), -np.inf
+    for number in range(sizes.prod()):
+        allowed = True
+        for k in range(len(sizes) - 1, -1, -1):
+            number, place = divmod(number, sizes[k])
+            _set(row.doses, k, rules.offers[rules.firsts[k] + place])
+            allowed &= _allowed(row.doses, k, row.doses[_TRIAL, k])
+        most = _try(rules, row, most) if allowed else most
+    return most
+
+
+@inlined
+def _consider(rules: Rules, row: _Row, k: int, dose: float, most: float) -> float:
+    allowed, edges = _allowed(row.doses, k, dose), rules.edges
+    # Where exactly a jump lies between its two doses, the data cannot say.
+    for jump in range(0, 0 if len(rules.offers) else len(edges), 2):
+        allowed &= not edges[jump] < dose < edges[jump + 1]
+    if allowed:
+        _set(row.doses, k, dose)
+        most = _try(rules, row, most)
+    return most
 
 
 @kernel
-def _changes(
-    market: Floats, effects: Floats, given: Floats, log_outcome: bool, row: int, out: Floats
-) -> None:
-    """Against the current prices: the change in profit, its two bounds, and that in revenue."""
-    moved = least = most = takings = old_takings = costs = 0.0
-    for k in range(market.shape[1]):
-        shift, units = _shift(market, k, market[_BEST, k]), market[UNITS, k]
-        one, other = effects[LOWER, k, row] * shift, effects[UPPER, k, row] * shift
-        moved += effects[ESTIMATE, k, row] * shift
-        least, most = least + min(one, other), most + max(one, other)
-        takings += units * market[_BEST, k]
-        old_takings += units * given[CURRENT, k, row]
-        costs += units * given[COST, k, row]
-    baseline = given[BASELINE, 0, row]
-    sold, before = _demand(baseline, log_outcome, moved), (old_takings - costs) * baseline
-    one = (takings - costs) * _demand(baseline, log_outcome, least) - before
-    other = (takings - costs) * _demand(baseline, log_outcome, most) - before
-    out[ESTIMATE, row] = (takings - costs) * sold - before
-    out[LOWER, row], out[UPPER, row] = min(one, other), max(one, other)
-    out[REVENUE, row] = takings * sold - old_takings * baseline
+def _turn(rules: Rules, row: _Row, k: int, most: float) -> float:
+    """The best of dose k, with the others held: among its offers, or by closing in on a grid.
+
+    The grid covers the doses that such rows had, since no curve turns beyond them.
+    """
+    doses, points = row.doses, rules.offers[rules.firsts[k] : rules.firsts[k + 1]]
+    low, high, width, finest = doses[LOW, k], doses[HIGH, k], 0.0, 0.0
+    if not len(points):
+        first, last = doses[LEAST, k], doses[GREATEST, k]
+        first, last = (math.exp(first), math.exp(last)) if doses[LOG, k] else (first, last)
+        first, last = max(first, low), min(last, high)
+        first, last = (first, last) if first < last else (low, high)
+        steps, points = CURVED_STEPS if len(rules.starts) else STRAIGHT_STEPS, row.points
+        points[0], points[1], step = low, high, (last - first) / steps
+        for at in range(steps + 1):
+            points[2 + at] = first + step * at if at < steps else last
+        for at in range(len(rules.edges)):
+            points[3 + steps + at] = rules.edges[at]
+        points = points[: 3 + steps + len(rules.edges)]
+        width, finest = max(step, first - low, high - last), step / 2**HALVINGS
+    trial = 0
+    while trial < len(points) or abs(width) > finest or width < 0:
+        if trial < len(points):
+            dose = points[trial]
+        else:
+            width *= -0.5 if width > 0 else -1.0
+            dose = doses[_BEST, k] + width
+        most, trial = _consider(rules, row, k, dose, most), trial + 1
+    _set(doses, k, doses[_BEST, k])
+    return most
 
 
 @kernel
-def _at_bound(market: Floats, menu: Floats, k: int) -> bool:
-    """Whether no lower price was allowed, or no higher one."""
-    price = market[_BEST, k]
-    if not len(menu):
-        return price <= market[_LOW, k] or price >= market[_HIGH, k]
-    below = above = False
-    for offer in range(len(menu)):
-        if _allowed(market, k, menu[offer, k]):
-            below, above = below or menu[offer, k] < price, above or menu[offer, k] > price
-    return not (below and above)
+def _optimise(rules: Rules, row: _Row) -> float:
+    doses, count = row.doses, row.doses.shape[1]
+    if rules.method == COMBINATIONS:
+        return _combinations(rules, row)
+    # The present doses go first, so that one which makes no difference stays put.
+    for k in range(count):
+        dose = min(max(doses[START, k], doses[LOW, k]), doses[HIGH, k])
+        if len(rules.offers):
+            dose = np.inf
+            for offer in rules.offers[rules.firsts[k] : rules.firsts[k + 1]]:
+                closer = abs(offer - doses[START, k]) < abs(dose - doses[START, k])
+                dose = offer if closer and _allowed(doses, k, offer) else dose
+            if dose == np.inf:
+                return -np.inf
+        _set(doses, k, dose)
+    most = _try(rules, row, -np.inf)
+    if rules.method == EDGES:
+        return _along_edges(rules, row, most)
+    for _ in range(_MOST_TURNS if count > 1 else 1):
+        before = most
+        for k in range(count):
+            most = _turn(rules, row, k, most)
+        if most - before <= 1e-7 * abs(most):
+            break
+    return most
 
 
 @kernel
 def search(
-    market: Floats,
-    effects: Floats,
-    given: Floats,
-    menu: Floats,
-    log_outcome: bool,
-    count_costs: bool,
-    price: Floats,
-    changes: Floats,
-    at_bound: Bools,
-    flags: Array,
+    rules: Rules, doses: Floats, goods: Floats, slopes: Floats, first: int, stop: int, out: Floats
 ) -> None:
-    """Fill `price` (3, prices, rows), `changes` (4, rows), `at_bound` (prices, rows) and `flags`.
+    """For some rows and each of (sets, outcomes, treatments, rows) slopes, fill in `out`.
 
-    A price's bounds are the optima when the effects, alone or all together, sit at their own
-    bounds. A row with an unknown effect keeps its current prices.
+    That is (sets, treatments, rows), and is left alone where no dose can be chosen.
     """
-    count = market.shape[1]
-    for row in range(len(flags)):
-        baseline = given[BASELINE, 0, row]
-        if not _set_up(market, effects, given, row, count_costs):
-            flags[row] = NO_RANGE
-            continue
-        if np.isnan(market[_SLOPE]).any():
-            for k in range(count):
-                price[ESTIMATE, k, row] = given[CURRENT, k, row]
-            changes[:, row] = 0.0
-            continue
-        if not _optimise(market, baseline, log_outcome, menu):
-            flags[row] = NO_CANDIDATE if len(menu) else 0
-            continue
-        _changes(market, effects, given, log_outcome, row, changes)
+    outcomes, count = rules.earns.shape
+    own, made = np.empty((_BEST + 1, count)), np.empty((len(goods), outcomes))
+    points = np.empty(3 + CURVED_STEPS + len(rules.edges))
+    row = _Row(own, made, np.empty((outcomes, count)), np.empty(1), points)
+    for at in range(first, stop):
         for k in range(count):
-            best = market[_BEST, k]
-            price[ESTIMATE, k, row] = price[LOWER, k, row] = price[UPPER, k, row] = best
-            at_bound[k, row] = _at_bound(market, menu, k)
-            if market[UNITS, k]:
-                # The elasticity at the current price, at the top of its interval.
-                top = np.fmax(market[_SLOPE, k], effects[UPPER, k, row])
-                top *= (1 if market[LOG, k] else market[_FROM, k]) / (
-                    1 if log_outcome else baseline
-                )
-                flags[row] |= INELASTIC * (top >= -1) + RISING * (market[_SLOPE, k] > 0)
-        for side in range(LOWER, UPPER + 1):
-            for alone in range(-1, count if count > 1 else 0):
+            for field in range(len(doses)):
+                own[field, k] = doses[field, k, at]
+            own[_ORIGIN, k] = math.log(own[START, k]) if own[LOG, k] else own[START, k]
+            own[_SHIFT, k] = 0.0
+        for j in range(outcomes):
+            for field in range(len(goods)):
+                made[field, j] = goods[field, j, at]
+            if len(rules.starts):
+                made[INDEX, j] -= _bend(rules, row, j)
+        for each in range(len(slopes)):
+            known = True
+            for j in range(outcomes):
                 for k in range(count):
-                    market[_SLOPE, k] = effects[side if alone < 0 or alone == k else 0, k, row]
-                if _optimise(market, baseline, log_outcome, menu):
-                    for k in range(count):
-                        price[LOWER, k, row] = min(price[LOWER, k, row], market[_BEST, k])
-                        price[UPPER, k, row] = max(price[UPPER, k, row], market[_BEST, k])
-
-
-def find_prices(
-    market: Floats, effects: Floats, given: Floats, menu: Floats, log_outcome: bool, costs: bool
-) -> tuple[Floats, Floats, Bools, Array]:
-    """`search` into new arrays, which hold NaN for a row without a price."""
-    _, count, rows = effects.shape
-    found = (
-        np.full((3, count, rows), np.nan),
-        np.full((4, rows), np.nan),
-        np.zeros((count, rows), bool),
-        np.zeros(rows, np.uint8),
-    )
-    search(market, effects, given, menu, log_outcome, costs, *found)
-    return found
+                    row.slopes[j, k] = slopes[each, j, k, at]
+                    known &= not math.isnan(row.slopes[j, k])
+            if known and _optimise(rules, row) > -np.inf:
+                for k in range(count):
+                    out[each, k, at] = own[_BEST, k]
 
 
 def warm_up() -> None:
-    shapes = (FIELDS, 1), (3, 1, 1), (6, 1, 1), (0, 1)
-    market, effects, given, menu = map(np.ones, shapes)
-    find_prices(market, effects, given, menu, True, True)
+    rules = Rules(EDGES, np.ones((1, 1)), np.empty(0), np.zeros(2, np.int64), *packed([]))
+    three = np.ones((1, 1, 1))
+    search(rules, three, three, three[None], 0, 0, three)

@@ -1,7 +1,7 @@
 """Judge models and a policy on rows that they have not seen."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,9 @@ from engine.decisions.unseen.request import EvaluationOptions
 from engine.decisions.unseen.rows import Candidate, Unseen
 from engine.decisions.unseen.scores import Judged, fresh_design, fresh_scores
 from engine.decisions.value import Payoffs, comparison, conclusion
+from engine.evidence.averages import average_effects
 from engine.evidence.calibration import calibration
+from engine.evidence.judgeable import has_choices
 from engine.evidence.ranking import Ranking
 
 
@@ -49,6 +51,13 @@ def evaluate(
     )
     filled = {name: _filled(effects) for name, effects in predicted.items()}
     pilot = np.mean(list(filled.values()), axis=0).T
+    for candidate, features in zip(candidates, unseen.features, strict=True):
+        # Scores see a mean slope only once the bends are out of the outcome.
+        if (model := candidate.model).bends and model.curve and model.usual:
+            usual, doses = model.usual(model.binning(features))[:, 0], unseen.sample.treatment
+            bend = model.curve.between(usual, doses, usual, filled[candidate.name][0])[0, :, 0]
+            design = design.bent(bend, pilot)
+            break
     scores = fresh_scores(design, pilot, options.level)
     run.stage("judging", 0.8, 1)
     rows = slice(None) if len(scores.rows) == unseen.sample.rows else scores.rows
@@ -60,7 +69,13 @@ def evaluate(
     result, rankings = _accuracy(entrants[0], model.effects, scores, run.silent())
     rivals = [_duel(entrants[0], rankings, rival, model.effects, scores) for rival in entrants[1:]]
     notices = unseen.warnings + scores.warnings + _unidentified(entrants)
-    if scores.control is None:
+    if model.spec.rollout:
+        # The treated rows' scores leave out the error of what was imputed for them.
+        sampling = replace(unseen.sample.sampling, level=options.level)
+        (whole,) = average_effects(design.estimands(), sampling, model.arms[1:], "att")
+        result["average_effects"][0] |= whole
+        notices = unseen.warnings + _unidentified(entrants)
+    if scores.control is None or not has_choices(model):
         result["versus"] = [_headline(rival, "accuracy") for rival in rivals]
         return {"rows": len(scores.rows), **result, "warnings": notices}
 

@@ -61,8 +61,9 @@ def check_evaluation(
         if policy or options.budgets or options.priced:
             raise InputError(
                 "unused_option",
-                "`policy`, `budgets`, `costs` and `value_per_outcome` need a model with arms and "
-                "no instrument. Leave them out to get its ranking and calibration.",
+                "`policy`, `budgets`, `costs` and `value_per_outcome` need a model with arms, one "
+                "outcome, and no link, instrument or `panel`. Leave them out to get its ranking "
+                "and calibration.",
             )
         return
     if policy and options.priced:
@@ -76,5 +77,6 @@ def check_evaluation(
 
 def _question(model: Model) -> Any:
     spec = model.spec
-    measures = [(part.column, part.transform) for part in (spec.outcome, *spec.treatments)]
-    return measures, model.arms, spec.instrument
+    measures = [(part.column, part.transform) for part in (*spec.outcomes, *spec.treatments)]
+    links = [(part.link, part.exposure) for part in spec.outcomes]
+    return measures, links, model.arms, spec.instruments, spec.rollout

@@ -1,6 +1,6 @@
 """Read a dataset under fitted models, and keep only rows that none of them has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,12 @@ class Candidate:
     evidence: Evidence | None
     # Whether it was trained on the very dataset that it is to be judged on.
     same_dataset: bool
+
+    def members(self) -> list["Candidate"]:
+        return [
+            replace(self, model=own, evidence=self.evidence and replace(self.evidence, outcome=at))
+            for at, own in enumerate(self.model.members)
+        ]
 
     def covariates(self, frame: pl.DataFrame) -> FeatureSchema:
         if self.evidence:

@@ -1,15 +1,18 @@
 """Read a table's rows by a resolved spec: for training, or to judge a model on other rows."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.designs.sample.fixed_effects import read_levels
-from engine.designs.sample.sample import Sample
+from engine.designs.sample.periods import read_periods
+from engine.designs.sample.sample import Sample, is_binary
 from engine.spec.arms import SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
-from engine.spec.roles import check_positive, check_weights, missing_values
-from engine.spec.spec import Measure, ModelSpec
+from engine.spec.roles import check_linked, check_positive, check_weights, missing_values
+from engine.spec.spec import Measure, ModelSpec, Outcome
 from engine.table.columns import LARGEST, as_numbers, take, tidy
 from engine.table.distinct import distinct_values
 from engine.table.labels import count_labels, find_label, merge_spellings
@@ -21,7 +24,11 @@ def usable_rows(frame: pl.DataFrame, spec: ModelSpec) -> tuple[Ints, list[Notice
     """The rows with every required value and a positive weight."""
     keep = np.ones(frame.height, bool)
     gaps = {}
-    labels = [*spec.clusters, spec.instrument, spec.treatments[0].column if spec.discrete else None]
+    labels = [
+        *spec.clusters,
+        *spec.instruments,
+        spec.treatments[0].column if spec.discrete else None,
+    ]
     numbers = set(spec.required_columns()).difference(labels, spec.absorbed_columns)
     for name in spec.required_columns():
         if name not in frame.columns:
@@ -77,9 +84,11 @@ def build_sample(
         arm = None
         treatment = np.column_stack([read_measure(frame, part) for part in spec.treatments])
     assigned, choices = arm, arms
-    instrument = None
-    if spec.instrument is not None:
-        instrument, choices = _read_instrument(frame[spec.instrument])
+    instrument = several = None
+    if len(spec.instruments) > 1:
+        several = np.column_stack([_read_instrument(frame[name])[0] for name in spec.instruments])
+    if spec.instruments:
+        instrument, choices = _read_instrument(frame[spec.instruments[0]])
         assigned = instrument.astype(np.int64) if choices else None
     clusters = np.empty((len(rows), len(spec.clusters)), np.int64)
     for position, name in enumerate(spec.clusters):
@@ -88,7 +97,7 @@ def build_sample(
         covariates=matrix,
         labels=covariates.label_counts,
         feature_count=len(spec.features),
-        outcome=read_measure(frame, spec.outcome),
+        **read_outcome(frame, spec.measured),
         treatment=treatment,
         effect_names=arms[1:] or tuple(part.column for part in spec.treatments),
         arm=arm,
@@ -99,8 +108,20 @@ def build_sample(
         randomized=spec.propensity == "randomized",
         control=arms[0] if arms else "",
         fixed_effects=fixed_effects,
+        instruments=several,
+        period=read_periods(frame[spec.panel.time]) if spec.panel and spec.rollout else None,
     )
     return sample, notices
+
+
+def read_outcome(frame: pl.DataFrame, outcome: Outcome) -> dict[str, Any]:
+    """The fields of a sample that depend on it."""
+    values = read_measure(frame, outcome)
+    exposure = as_numbers(frame[outcome.exposure]) if outcome.exposure else np.float64(1)
+    check_linked(
+        outcome, values.min(), outcome.link == "logit" and is_binary(values), exposure.min()
+    )
+    return {"outcome": values, "link": outcome.link, "exposure": np.log(exposure)}
 
 
 def read_measure(frame: pl.DataFrame, measure: Measure) -> Floats:
@@ -109,7 +130,7 @@ def read_measure(frame: pl.DataFrame, measure: Measure) -> Floats:
     if not measure.transform:
         # polars lends read-only memory, for which numba would compile every kernel again.
         return values.copy()
-    check_positive(measure.column, values.min())
+    check_positive(measure, values.min())
     return np.log(values)
 
 

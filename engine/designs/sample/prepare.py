@@ -1,6 +1,6 @@
 """From a table and a resolved spec to the sample that a model is trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,8 @@ from engine.core.arrays import Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.core.run import Run
 from engine.designs.sample.fixed_effects import accompanied
-from engine.designs.sample.observations import build_sample, usable_rows
+from engine.designs.sample.observations import build_sample, read_outcome, usable_rows
+from engine.designs.sample.periods import unnamed_rollout
 from engine.designs.sample.sample import Sample
 from engine.spec.arms import check_arm_sizes, order_arms
 from engine.spec.roles import check_cluster_count, check_row_count, constant_column, missing_ids
@@ -37,6 +38,13 @@ class Prepared:
     rows: Ints
     holdout: Ints
     warnings: list[Notice]
+
+    def of_outcome(self, frame: pl.DataFrame, spec: ModelSpec) -> "Prepared":
+        """The same rows, for a spec with another of several outcomes."""
+        own = take(frame[spec.required_columns()], self.rows)
+        sample = replace(self.sample, **read_outcome(own, spec.measured))
+        _check_variation(sample, spec, self.arms)
+        return replace(self, sample=sample)
 
 
 def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
@@ -84,6 +92,9 @@ def prepare(frame: pl.DataFrame, spec: ModelSpec) -> Prepared:
     sample, _ = build_sample(frame, rows, spec, arms, covariates)
     _check_variation(sample, spec, arms)
     warnings += _check_clusters(sample, spec, arms)
+    if len(arms) == 2 and not (spec.panel or spec.instruments or spec.propensity):
+        rollout = unnamed_rollout(frame, rows, spec, sample.treatment[:, 0] > 0)
+        warnings += [rollout] if rollout else []
     schema = FeatureSchema(features=features[: len(spec.features)])
     return Prepared(sample, schema, covariates, arms, rows, holdout, warnings)
 
@@ -108,9 +119,12 @@ def _split(frame: pl.DataFrame, rows: Ints, spec: ModelSpec) -> tuple[Ints, Ints
 
 def constant_columns(sample: Sample, spec: ModelSpec) -> list[tuple[str, str]]:
     """The names and roles of those that must vary, and do not."""
-    columns = [(spec.outcome.column, "outcome", sample.outcome)]
-    if spec.instrument is not None and sample.instrument is not None:
-        columns.append((spec.instrument, "instrument", sample.instrument))
+    columns = [(spec.measured.column, "outcome", sample.outcome)]
+    if sample.instrument is not None:
+        each = [sample.instrument] if sample.instruments is None else sample.instruments.T
+        columns += [
+            (name, "instrument", own) for name, own in zip(spec.instruments, each, strict=True)
+        ]
     doses = zip(sample.effect_names, sample.treatment.T, strict=True) if sample.arm is None else ()
     columns += [(name, "treatment", values) for name, values in doses]
     return [(name, role) for name, role, values in columns if not np.ptp(values)]

@@ -9,6 +9,7 @@ from engine.core.arrays import Floats, Ints
 from engine.core.resample import Units
 from engine.core.sampling import Sampling
 from engine.designs.sample.fixed_effects import FixedEffect, finest, nests
+from engine.spec.spec import Link
 
 
 def is_binary(values: Floats) -> bool:
@@ -45,6 +46,13 @@ class Sample:
     # The label of the arm that the others are compared with.
     control: str = "control"
     fixed_effects: tuple[FixedEffect, ...] = ()
+    # (rows, instruments), where there are several. `instrument` is then the first.
+    instruments: Floats | None = None
+    link: Link | None = None
+    # Its logarithm.
+    exposure: Floats | float = 0.0
+    # Of a rollout: each row's place among the periods. The first fixed effect is the unit.
+    period: Ints | None = None
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -77,7 +85,8 @@ class Sample:
 
     @property
     def binary_instrument(self) -> bool:
-        return self.instrument is not None and is_binary(self.instrument)
+        alone = self.instruments is None
+        return alone and self.instrument is not None and is_binary(self.instrument)
 
     @cached_property
     def sampling(self) -> Sampling:

@@ -39,6 +39,8 @@ def by_precision(design: Design, task: Task, run: Run) -> Task:
 def baseline(design: Design, task: Task, run: Run) -> Tuned | None:
     """In proportion, the mean of an outcome that is never negative, given the features."""
     outcome = design.sample.outcome
+    if design.sample.link:
+        return None
     # An outcome that stays near its mean has too even a baseline for a share of it to differ.
     if outcome.min() < 0 or outcome.std() < outcome.mean() / 2:
         return None

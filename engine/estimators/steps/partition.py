@@ -81,7 +81,9 @@ class Report:
         self.method = "half_samples" if replicates else "sandwich"
         self.freedom = replicates - 1 if replicates else np.inf
 
-    def numbers(self, estimate: float, error: float) -> Json:
+    def numbers(self, estimate: float, error: float, level: bool = True) -> Json:
+        """An effect's `level` has the error that all rows share. A slope in a feature has not."""
+        error = (error**2 + level * self.design.shared_variance()) ** 0.5
         freedom = min(self.freedom, self.design.sample.sampling.cluster_dof)
         return Interval(estimate, np.nan if self.replicates == 0 else error, freedom).json()
 

@@ -15,6 +15,7 @@ from engine.evidence.averages import Groups
 from engine.evidence.file import Evidence
 from engine.evidence.groups.cuts import By, group_rows
 from engine.evidence.judgeable import check_mean_effects
+from engine.model.joint import Joint, by_outcome
 from engine.model.model import Model
 from engine.spec.arms import arm_position
 from engine.spec.spec import MOST, Part
@@ -54,7 +55,7 @@ def check_groups(model: Model, options: GroupOptions) -> list[Notice]:
     spec, names = model.spec, [cut.column for cut in options.by]
     if len(set(names)) < len(names):
         raise InputError("repeated_column", "`by` names a column twice.")
-    for name in (spec.outcome.column, spec.instrument, *(t.column for t in spec.treatments)):
+    for name in (*spec.instruments, *(part.column for part in (*spec.outcomes, *spec.treatments))):
         if name in names:
             raise InputError(
                 "invalid_group",
@@ -77,6 +78,12 @@ def group_effects(
     model: Model, evidence: Evidence, frame: pl.DataFrame, options: GroupOptions
 ) -> Json:
     """`frame` holds the columns of `by` for the evidence's rows."""
+    if isinstance(model, Joint):
+        each = enumerate(model.members)
+        results = [
+            group_effects(own, replace(evidence, outcome=k), frame, options) for k, own in each
+        ]
+        return by_outcome([part.column for part in model.spec.outcomes], results)
     notices = check_groups(model, options)
     grouping = group_rows(frame, options.by, model.spec, evidence.sampling.weight)
     groups = Groups(grouping.of_row, replace(evidence.sampling, level=options.level))
@@ -104,7 +111,7 @@ def group_effects(
             "or too little variation in the treatment there. Merge such groups with others."
         )
         notices.append(notice("unreliable_groups", message, groups=lacking))
-    estimand = "ate" if model.spec.instrument is None else "late"
+    estimand = "late" if model.spec.instruments else "att" if model.spec.rollout else "ate"
     return {"estimand": estimand, "level": options.level, **found, "warnings": notices}
 
 

@@ -44,7 +44,7 @@ def test_bounds_and_candidates_are_kept(service):
     assert (listed[0], listed[-1]) == (1.69, 2.19)
     none = prices(service, candidates=[9.99])
     assert none["price"] == [None] * 9 and codes(none) == ["no_candidate"]
-    assert prices(service, baseline_quantity=None)["profit_change"] is None
+    assert prices(service, current_price=None)["profit_change"] is None
 
 
 def test_two_prices_are_set_jointly_and_weak_demand_is_flagged(service):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.decision_data import covers, versus
@@ -39,15 +40,19 @@ def follow(page, service, tmp_path):
 
 
 def test_the_pricing_tutorial(service, tmp_path):
-    _, fitted, model, predicted, groups, prices = follow("pricing.md", service, tmp_path)
-    assert covers(fitted["average_effects"][0], -2.25) and not fitted["warnings"]
-    absorbed = model["diagnostics"]["fixed_effects"]["absorbed"]
-    assert [entry["levels"] for entry in absorbed] == [25, 24, 16]
-    (effect,), truth = predicted["effects"], np.array([-1.5, -10 / 3, -8 / 3])
-    assert (effect["lower"] < truth).all() and (truth < effect["upper"]).all()
-    assert all(map(covers, groups["groups"], [-1.5, -1.9, -2.6, -3]))
-    assert prices["price"] == pytest.approx(2.2 * truth / (1 + truth), rel=0.1)
-    assert prices["extrapolated"] == [True, False, False] and not prices["warnings"]
+    *_, fitted, model, predicted, curve, prices, listed = follow("pricing.md", service, tmp_path)
+    assert covers(fitted["average_effects"][0], -2.74) and not fitted["warnings"]
+    (jump,) = model["diagnostics"]["shape"]["jumps"]
+    assert jump["at"] == 3 and covers(jump, np.log(0.8))
+    at = np.array([2.5, 2.99, 3, 3.5])
+    for found, truth in (
+        (predicted["effects"][0], np.array([-1.99, -3.82, -3.15])),
+        (curve["curves"][0], -1.9 * np.log(at / 2.75) + np.log(0.8) * (at >= 3)),
+        (prices, np.array([2.99, 2.57, 2.88])),
+    ):
+        assert np.all((found["lower"] <= truth) & (truth <= found["upper"]))
+    shelf = pl.read_csv(service.http.get(listed["url"]).content)
+    assert shelf.height == 600 and shelf["price"].mode().to_list() == [2.99]
 
 
 def test_the_targeting_tutorial(service, tmp_path):

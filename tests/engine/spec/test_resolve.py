@@ -79,7 +79,7 @@ def test_other_defaults():
         ({"weight": "zzz"}, "Its columns are 'y', 'income'"),
         ({"features": ["y"]}, "both the outcome and a feature"),
         ({"confounders": ["t"]}, "both a treatment and a confounder"),
-        ({"treatment": ["price", "price"]}, "both a treatment and a treatment"),
+        ({"treatment": ["price", "price"]}, "is listed twice"),
         ({"instrument": "income"}, "both the instrument and a feature"),
         ({"categorical": ["dose"]}, "neither a feature nor a confounder"),
         ({"treatment": "same"}, "'same' is '1' in every row"),

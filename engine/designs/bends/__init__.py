@@ -1,0 +1,1 @@
+"""Whether, and how, the response to one continuous treatment departs from a line."""
