@@ -4,6 +4,7 @@ Doses are in original units. A "span" has three layers: an estimate, and how far
 reaches below and above it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -12,6 +13,7 @@ import numpy as np
 
 from engine.core.arrays import Bools, Floats
 from engine.core.errors import InputError, Notice
+from engine.core.run import Run
 from engine.core.sampling import critical_value
 from engine.evidence.judgeable import check_mean_effects
 from engine.model.inputs import Inputs
@@ -19,6 +21,7 @@ from engine.model.model import Model
 from engine.spec.arms import arm_prices
 from engine.table.wording import listed
 
+_BLOCK = 4096
 _ROUNDING = np.array([-1e-12, 1e-12])[:, None, None]
 
 
@@ -43,7 +46,8 @@ def ends(span: Floats) -> Floats:
 @dataclass(frozen=True)
 class Response:
     model: Model
-    inputs: Inputs
+    # In blocks of rows, since a predictor's errors take many numbers a row.
+    inputs: list[Inputs]
     # A span of (outcomes, effects, rows), with NaN where the data say nothing.
     effects: Floats
     # Of the intervals, in standard errors. 0 if the model has none.
@@ -60,7 +64,9 @@ class Response:
             span[1], span[2] = found.estimate - found.lower, found.upper - found.estimate
             critical = critical_value(level, model.members[0].degrees_of_freedom or np.inf)
         span = span.reshape(3, count, len(model.effects) // count, len(features))
-        return cls(model, model.binning(features), span, critical, found.warnings, threads)
+        starts = range(0, len(features) or 1, _BLOCK)
+        inputs = [model.binning(features[at : at + _BLOCK]) for at in starts]
+        return cls(model, inputs, span, critical, found.warnings, threads)
 
     @property
     def rows(self) -> int:
@@ -87,13 +93,13 @@ class Response:
     def centre(self) -> Floats:
         """(treatments, rows): the usual doses of such rows, as the model takes them."""
         usual = self.model.members[0].usual
-        return usual(self.inputs).T if usual else np.zeros((len(self.logs), self.rows))
+        return self._each(usual).T if usual else np.zeros((len(self.logs), self.rows))
 
     @cached_property
     def seen(self) -> Floats:
         """(2, treatments, rows): the least and greatest of their doses in training, likewise."""
         assert self.model.doses
-        return self.model.doses(self.inputs).T.reshape(2, len(self.logs), self.rows)
+        return self._each(self.model.doses).T.reshape(2, len(self.logs), self.rows)
 
     @cached_property
     def usual(self) -> Floats:
@@ -107,9 +113,9 @@ class Response:
         span = self.moved(self.usual, at[..., None])[..., 0]
         for outcome, member in enumerate(self.model.members):
             assert member.baseline
-            index, variance = member.baseline(self.inputs)
-            span[0, outcome] += index[:, 0]
-            span[1:, outcome] = np.sqrt(span[1:, outcome] ** 2 + self.critical**2 * variance[:, 0])
+            index, variance = self._each(lambda own, of=member.baseline: np.hstack(of(own))).T
+            span[0, outcome] += index
+            span[1:, outcome] = np.sqrt(span[1:, outcome] ** 2 + self.critical**2 * variance)
         return span
 
     def moved(self, start: Floats, end: Floats) -> Floats:
@@ -137,6 +143,9 @@ class Response:
                 squares = span[1:, outcome] ** 2 + self.critical**2 * variance
                 span[1:, outcome] = np.sqrt(np.maximum(squares, 0))
         return span
+
+    def _each(self, predictor: Callable[..., Floats]) -> Floats:
+        return np.concatenate(Run(threads=self.threads).map(predictor, self.inputs))
 
     def _between_arms(self, doses: Floats) -> Floats:
         """The share that each arm but control has in a dose between two of them."""
