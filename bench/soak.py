@@ -158,6 +158,7 @@ class Soak:
     def measure(self) -> None:
         api = psutil.Process(self.service.process.pid)
         self.memory.append(api.memory_info().rss)
+        self.counts["loading"] += self.counts["releases"] < RELEASES
         self.counts["descriptors"] = max(self.counts["descriptors"], api.num_fds())
 
     def run(self, seconds: float) -> None:
@@ -204,7 +205,8 @@ def report(soak: Soak, seconds: float) -> bool:
     ]
     print(
         f"{seconds:g} s, with {counts['moves']} alias moves, {counts['workers']} kills of a worker "
-        f"and {counts['Redis']} of Redis, and {counts['large']} requests of {LARGE_ROWS:,} rows."
+        f"and {counts['Redis']} of Redis, and {counts['large']} requests of {LARGE_ROWS:,} rows. "
+        f"The releases took the first {counts['loading'] / len(soak.memory):.0%} of the time."
         "\n\n| Measure | Figure | Target |\n|---|---|---|"
     )
     for measure, figure, most in rows:

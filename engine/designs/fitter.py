@@ -36,7 +36,7 @@ _MOST_LABELS_LEARNT = 50
 
 @dataclass(frozen=True)
 class Fitter:
-    """ "Covariates" are the features with the confounders."""
+    """Its covariates are the features with the confounders."""
 
     sample: Sample
     run: Run

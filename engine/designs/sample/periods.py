@@ -9,6 +9,7 @@ from scipy.special import gammaln
 
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import Notice, notice
+from engine.core.resample import some_rows
 from engine.designs.sample.fixed_effects import read_level
 from engine.spec.spec import ModelSpec
 from engine.table.columns import take
@@ -46,12 +47,13 @@ def unnamed_rollout(
     """Staggered starts in a spec without `panel`. Units treated long ago would be controls."""
     groups = dict.fromkeys([*spec.absorbed_columns, *spec.clusters, *spec.categorical])
     groups |= {name: None for name in spec.covariates if frame[name].dtype == pl.String}
-    some = np.linspace(0, len(rows) - 1, min(len(rows), _FIRST_LOOK)).astype(np.int64)
-    units = {name: read_level(frame, rows[some], (name,)).codes for name in groups}
-    times = dict.fromkeys([*groups, *spec.covariates]) if units else {}
+    some = some_rows(np.arange(len(rows)), _FIRST_LOOK, np.random.default_rng(spec.seed))
+    given, times = treated[some], dict.fromkeys([*groups, *spec.covariates]) if groups else {}
     periods = {name: read_periods(take(frame[name], rows[some])) for name in times}
+    periods = {name: own for name, own in periods.items() if _spreads(own, given)}
+    units = {name: read_level(frame, rows[some], (name,)).codes for name in groups if periods}
     for unit, time in product(units, periods):
-        last, first = turns(units[unit], periods[time], treated[some])
+        last, first = turns(units[unit], periods[time], given)
         if unit != time and (last < first).all():
             codes = read_level(frame, rows, (unit,)).codes
             if _is_staggered(codes, read_periods(take(frame[time], rows)), treated):
@@ -64,10 +66,17 @@ def unnamed_rollout(
     return None
 
 
+def _spreads(period: Ints, treated: Bools) -> bool:
+    """Whether this could be time, and the treated rows lie later by two standard errors."""
+    lead = (period - period.mean()) @ treated
+    late = lead > 2 * period.std() * treated.std() * np.sqrt(len(period))
+    return bool(late and period.max() * _ROWS_A_PERIOD <= len(period))
+
+
 def _is_staggered(unit: Ints, period: Ints, treated: Bools) -> bool:
     last, first = turns(unit, period, treated)
     both = np.isfinite(last) & np.isfinite(first)
-    if (last >= first).any() or not both.any() or period.max() * _ROWS_A_PERIOD > len(period):
+    if (last >= first).any() or not both.any():
         return False
     rows, given = np.bincount(unit), np.bincount(unit, treated)
     orders = np.sum(gammaln(rows + 1) - gammaln(given + 1) - gammaln(rows - given + 1))

@@ -72,6 +72,7 @@ def test_a_rollout_without_panel_gets_no_average_and_diverging_trends_a_warning(
         model = fit(service, table, **spec)
         assert all(entry["estimate"] is None for entry in model["average_effects"])
         assert '"panel": {"unit": "store", "time": "week"}' in model["warnings"][0]["message"]
+        assert "cannot show" in service.http.get(f"/v1/models/{model['model']}/report").text
         assert "staggered_rollout" in codes(service.predict(model["model"], rows=[{"x": 1}]))
     assert "pre_trend" in codes(fit(service, rollout(drift=0.01)[0], panel=PANEL))
     table["t"][np.flatnonzero(table["t"])[3]] = 0

@@ -180,6 +180,7 @@ def test_a_category_is_priced_together(service, count, cross):
     assert holds(found, np.array(count * (600 * 1.2**-1.8 - 400)))
     listed = ask(service, model, "prices", **terms, candidates=[8.99, 9.99, 10.99, 11.99, 12.99])
     assert listed["price"] == {f"p{k}": [11.99] for k in names}
+    assert "does to q1" in service.http.get(f"/v1/models/{model}/report?outcome=q1").text
     effects = service.predict(model, rows=[{}])["effects"]
     assert [(e["outcome"], e["treatment"]) for e in effects[:2]] == [("q0", "p0"), ("q0", "p1")]
     assert [e["estimate"][0] for e in effects] == pytest.approx(slopes.ravel(), abs=0.06)
