@@ -73,7 +73,9 @@ def _econml(frame, spec, rows, grid, cost):
     warnings.simplefilter("ignore")
     others = frame.select(spec.get("confounders", []))
     if "panel" in spec:
-        others = frame.select("store", "week").to_dummies()
+        # Its forests take minutes on indicators, so it gets each level's means.
+        logs = pl.col("price", "sold").log().mean()
+        others = frame.select(logs.over(name).name.suffix(name) for name in ("store", "week"))
     peer = LinearDML(treatment_featurizer=SplineTransformer(include_bias=False), random_state=0)
     x, w = frame[FEATURES].to_numpy(), others.to_numpy() if others.width else None
     peer.fit(np.log(frame["sold"].to_numpy()), np.log(frame[["price"]].to_numpy()), X=x, W=w)
@@ -133,7 +135,7 @@ def main():
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.seeds)
     jobs = itertools.product(DEMANDS, DESIGNS, seeds, [options.econml])
-    found = Parallel(-1)(delayed(measure)(*job) for job in jobs)
+    found = Parallel(-1, "multiprocessing")(delayed(measure)(*job) for job in jobs)
     found = pl.DataFrame(found, infer_schema_length=None)
     columns = {"Lost": pl.mean("lost"), "At worst": pl.max("lost"), "Gain covered": pl.mean("gain")}
     columns |= {"Price covered": pl.mean("price"), "Bends": pl.mean("bends")}
