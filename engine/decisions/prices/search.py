@@ -157,47 +157,45 @@ def _combinations(rules: Rules, row: _Row) -> float:
     return most
 
 
-@inlined
-def _consider(rules: Rules, row: _Row, k: int, dose: float, most: float) -> float:
-    allowed, edges = _allowed(row.doses, k, dose), rules.edges
-    # Where exactly a jump lies between its two doses, the data cannot say.
-    for jump in range(0, 0 if len(rules.offers) else len(edges), 2):
-        allowed &= not edges[jump] < dose < edges[jump + 1]
-    if allowed:
-        _set(row.doses, k, dose)
-        most = _try(rules, row, most)
-    return most
+@kernel
+def _grid(rules: Rules, row: _Row, k: int) -> tuple[int, float, int]:
+    """Fill the row's points with the bounds, the jumps, and a grid over the doses that it had.
+
+    No curve turns beyond those. Gives their number, and a first step with its number of halvings.
+    """
+    doses, points, edges = row.doses, row.points, rules.edges
+    low, high, first, last = doses[LOW, k], doses[HIGH, k], doses[LEAST, k], doses[GREATEST, k]
+    first, last = (math.exp(first), math.exp(last)) if doses[LOG, k] else (first, last)
+    first, last = max(first, low), min(last, high)
+    first, last = (first, last) if first < last else (low, high)
+    steps = CURVED_STEPS if len(rules.starts) else STRAIGHT_STEPS
+    points[0], points[1], points[2], step = low, high, last, (last - first) / steps
+    for at in range(steps + len(edges)):
+        points[3 + at] = first + step * at if at < steps else edges[at - steps]
+    width = max(step, first - low, high - last)
+    halvings = HALVINGS + math.ceil(math.log2(width / step)) if step > 0 else 0
+    return 3 + steps + len(edges), width, halvings
 
 
 @kernel
 def _turn(rules: Rules, row: _Row, k: int, most: float) -> float:
-    """The best of dose k, with the others held: among its offers, or by closing in on a grid.
-
-    The grid covers the doses that such rows had, since no curve turns beyond them.
-    """
-    doses, points = row.doses, rules.offers[rules.firsts[k] : rules.firsts[k + 1]]
-    low, high, width, finest = doses[LOW, k], doses[HIGH, k], 0.0, 0.0
-    if not len(points):
-        first, last = doses[LEAST, k], doses[GREATEST, k]
-        first, last = (math.exp(first), math.exp(last)) if doses[LOG, k] else (first, last)
-        first, last = max(first, low), min(last, high)
-        first, last = (first, last) if first < last else (low, high)
-        steps, points = CURVED_STEPS if len(rules.starts) else STRAIGHT_STEPS, row.points
-        points[0], points[1], step = low, high, (last - first) / steps
-        for at in range(steps + 1):
-            points[2 + at] = first + step * at if at < steps else last
-        for at in range(len(rules.edges)):
-            points[3 + steps + at] = rules.edges[at]
-        points = points[: 3 + steps + len(rules.edges)]
-        width, finest = max(step, first - low, high - last), step / 2**HALVINGS
-    trial = 0
-    while trial < len(points) or abs(width) > finest or width < 0:
-        if trial < len(points):
-            dose = points[trial]
+    """The best of dose k, with the others held: among its offers, or by closing in on a grid."""
+    doses, edges, first = row.doses, rules.edges, rules.firsts[k]
+    offered = rules.firsts[k + 1] - first
+    count, width, halvings = (offered, 0.0, 0) if offered else _grid(rules, row, k)
+    for trial in range(count + 2 * halvings):
+        if trial < count:
+            dose = rules.offers[first + trial] if offered else row.points[trial]
         else:
             width *= -0.5 if width > 0 else -1.0
             dose = doses[_BEST, k] + width
-        most, trial = _consider(rules, row, k, dose, most), trial + 1
+        allowed = _allowed(doses, k, dose)
+        # Where exactly a jump lies between its two doses, the data cannot say.
+        for jump in range(0, 0 if offered else len(edges), 2):
+            allowed &= not edges[jump] < dose < edges[jump + 1]
+        if allowed:
+            _set(doses, k, dose)
+            most = _try(rules, row, most)
     _set(doses, k, doses[_BEST, k])
     return most
 
