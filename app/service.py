@@ -1,7 +1,10 @@
 """What the routes of one API process share."""
 
+import asyncio
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -49,8 +52,9 @@ class Service:
         self.requests = Slots(self.settings.max_open_requests, "CATE_MAX_OPEN_REQUESTS")
         self.batches = Slots(self.settings.max_open_batches, "CATE_MAX_OPEN_BATCHES")
         self.uploads = Slots(self.settings.max_open_uploads, "CATE_MAX_OPEN_UPLOADS")
-        # Threads of their own, so that neither waits for the other or for plain routes.
-        self._computing = CapacityLimiter(max(2, self.settings.threads))
+        # Always the same few threads: malloc keeps, for each thread, what its largest request took.
+        self._computing = ThreadPoolExecutor(max(2, self.settings.threads))
+        # Apart from those, so that neither waits for the other or for plain routes.
         self._reading = CapacityLimiter(2)
         self._caches: dict[str, Cache[Any]] = {}
 
@@ -74,7 +78,7 @@ class Service:
     async def compute(self, request: Request, work: Callable[..., Value], *args: Any) -> Value:
         """Run heavy work in a thread, as one of the `batches`."""
         self.batches.hold(request)
-        return await to_thread.run_sync(partial(work, *args), limiter=self._computing)
+        return await asyncio.wrap_future(self._computing.submit(copy_context().run, work, *args))
 
     async def read(self, work: Callable[..., Value], *args: Any) -> Value:
         """Run the reading of an uploaded file in a thread."""
