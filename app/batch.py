@@ -104,7 +104,8 @@ async def answer(
     def read(body: bytearray) -> tuple[Data, Options, int]:
         data, fields = (decode or _decode)(body, service)
         if request.scope["query_string"]:
-            fields = {name: _typed(text) for name, text in request.query_params.items()} | fields
+            query = request.query_params
+            fields = {name: _typed(",".join(query.getlist(name))) for name in query} | fields
         options, rows = _validated(options_type, fields), _count(data, model)
         _check_size(rows, width(options), model, settings)
         return data, options, rows

@@ -1,4 +1,7 @@
-"""Prometheus metrics. Labels come from small fixed sets, since they are never removed."""
+"""Prometheus metrics.
+
+Labels come from small fixed sets, or from names that an admin gave, since they are never removed.
+"""
 
 import os
 from collections.abc import Iterator
@@ -25,6 +28,18 @@ REQUESTS = Histogram(
 ROWS = Counter("cate_predicted_rows", "Rows answered by predict, prices, decide and /v2.")
 LOADS = Counter("cate_cache_loads", "Versions loaded into a cache.", ("kind",))
 CACHED = Gauge("cate_cache_bytes", "Size of a cache.", ("kind",), multiprocess_mode="livemax")
+DECISIONS = Counter("cate_decisions", "Rows that decide gave each arm.", ("policy", "arm"))
+PLANNED = Gauge(
+    "cate_planned_share",
+    "The share of rows that the policy last asked was planned to give each arm, with exploration.",
+    ("policy", "arm"),
+    multiprocess_mode="livemostrecent",
+)
+
+
+@cache
+def of_arm(policy: str, arm: str) -> tuple[Counter, Gauge]:
+    return DECISIONS.labels(policy, arm), PLANNED.labels(policy, arm)
 
 
 @cache

@@ -17,6 +17,8 @@ from app.unpacking import check_rows
 from app.web.downloads import bytes_reply
 from engine.core.arrays import Array, Floats
 from engine.core.errors import InputError
+from engine.model.included import STATISTICS
+from engine.table import wording
 from store.settings import Settings
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -50,7 +52,7 @@ class OutputParameters(BaseModel):
 
 
 class RequestedOutput(BaseModel):
-    name: Literal["estimate", "std_error", "lower", "upper"]
+    name: str
     parameters: OutputParameters | None = None
 
 
@@ -63,7 +65,8 @@ class InferRequest(BaseModel):
     )
     outputs: list[RequestedOutput] | None = None
     parameters: dict[str, str | bool | float] | None = Field(
-        None, description="`level`, `intervals` and `binary_data_output`."
+        None,
+        description="`level`, `intervals`, `include` (names with commas) and `binary_data_output`.",
     )
 
 
@@ -126,7 +129,9 @@ def tensor_reply(head: dict[str, Any], asked: InferRequest, arrays: dict[str, Fl
     outputs, raw = [], []
     for name, as_bytes in packed.items():
         if name not in arrays:
-            raise InputError("no_intervals", f"There is no output {name!r} without intervals.")
+            code = "no_intervals" if name in STATISTICS else "unknown_output"
+            message = f"There is no output {wording.quoted(name)}. With these parameters there are"
+            raise InputError(code, f"{message} {wording.listed(arrays)}.")
         values = arrays[name].T
         output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": values.shape}
         if as_bytes:

@@ -25,7 +25,7 @@ from engine.core.run import Run
 from engine.core.sampling import Sampling
 from engine.decisions.request import PolicyOptions
 from engine.decisions.training import train
-from engine.decisions.unseen.scores import fresh_design, fresh_scores
+from engine.decisions.unseen.scores import fresh_designs
 from engine.designs.sample.observations import build_sample
 from engine.evidence import file as evidence
 from engine.evidence.calibration import calibration
@@ -155,8 +155,8 @@ def _false_claims(estimator, seed):
     rows, schema = np.arange(len(new.outcome)), fitted.prepared.covariate_schema
     sample = build_sample(new.frame(), rows, model.spec, model.arms, schema)[0]
     predicted = model.predict(sample.features).estimate
-    scores = fresh_scores(fresh_design(sample, Run(seed)), predicted.T, 0.95)
-    judged = predicted[0, scores.rows], scores.effects[:, 0], scores.sampling
+    (design,) = fresh_designs([sample], Run(seed))
+    judged = predicted[0], design.effect_scores(predicted.T)[:, 0], sample.sampling
     p_values = {
         "Heterogeneity": test["p_value"],
         "Calibration": test["calibration_p_value"],

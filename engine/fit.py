@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,15 +27,15 @@ from engine.estimators.steps.estimate import Estimate
 from engine.estimators.steps.labels import with_labels
 from engine.estimators.steps.settle import settled
 from engine.evidence import file, support
-from engine.evidence.averages import average_effects
+from engine.evidence.averages import NO_LIFT, average_effects
 from engine.evidence.baseline import baseline, usual_doses
 from engine.evidence.diagnostics import diagnose
 from engine.evidence.event_study import event_study
 from engine.forest.weights import replay_mark
 from engine.model.join import join
 from engine.model.joint import Joint
+from engine.model.marginals import Marginals
 from engine.model.model import Model
-from engine.spec.arms import arm_prices
 from engine.spec.resolve import resolve
 from engine.spec.spec import ModelSpec
 from engine.table.summary import summarize
@@ -74,16 +75,28 @@ def fit(
         fitter = Fitter.of(prepared.sample, run, options.learners, options.folds, columns)
         if not isinstance(spec.outcome, list):
             return _fit(prepared, fitter, spec, run)
-        members = []
-        for at, outcome in enumerate(spec.outcome):
-            own = spec.model_copy(update={"outcome": outcome})
-            rows = prepared.of_outcome(frame, own)
-            part = run.stage(
-                f"outcome {at + 1}", at / len(spec.outcome), (at + 1) / len(spec.outcome)
-            )
-            members.append(_fit(rows, replace(fitter, sample=rows.sample), own, part))
+        members = _members(frame, prepared, fitter, spec, run)
     joint = Joint.of(spec, [each.model for each in members])
     return replace(members[0], model=joint, members=tuple(members))
+
+
+def _members(
+    frame: pl.DataFrame, prepared: Prepared, fitter: Fitter, spec: ModelSpec, run: Run
+) -> list[Fit]:
+    """Side by side, so that one outcome's serial steps leave no thread idle."""
+    shares, reporting = np.zeros(len(spec.outcomes)), threading.Lock()
+
+    def member(at: int) -> Fit:
+        def report(share: float, stage: str) -> None:
+            with reporting:
+                shares[at] = share
+                run.stage(stage, float(shares.mean()), 1)
+
+        own = spec.by_outcome()[at]
+        rows = prepared.of_outcome(frame, own)
+        return _fit(rows, replace(fitter, sample=rows.sample), own, replace(run, progress=report))
+
+    return run.silent().map(member, range(len(shares)))
 
 
 def estimator(name: str) -> Callable[[Design, Any, int | None, Run], Estimate]:
@@ -111,17 +124,17 @@ def _fit(prepared: Prepared, fitter: Fitter, spec: ModelSpec, run: Run) -> Fit:
     if any(warning["code"] == "staggered_rollout" for warning in prepared.warnings):
         design = replace(design, lacking=np.ones(design.lacking.shape, bool))
     centre = np.column_stack([each.fitted for each in usual]) if usual else 0.0
-    priced = usual or arm_prices(prepared.arms) is not None
-    room, checked, doubt, doses, replay, expected = fitter.run.each(
+    # An instrument's effects are those of rows whose baseline may be another.
+    holds = spec.discrete and estimate.smooths and not (estimate.effects or spec.instruments)
+    room, expected, checked, doubt, doses, replay, marginals = fitter.run.each(
         lambda: allowance(design, estimate, fitter.run) if smoothed else None,
+        lambda: baseline(design, estimate.out_of_fold, centre, holds),
         lambda: _checked(model, design, estimate),
         lambda: support.doubt(design, len(model.effects) // sample.effects),
         lambda: support.doses(design),
         lambda: replay_mark(model, sample),
-        lambda: (
-            baseline(design, estimate.out_of_fold, centre, spec.measured.mean_link)
-            if priced
-            else None
+        lambda: fitter.once(
+            "marginals", lambda: Marginals.of(sample.features, sample.sampling, fitter.run)
         ),
     )
     checked = replace(
@@ -130,7 +143,8 @@ def _fit(prepared: Prepared, fitter: Fitter, spec: ModelSpec, run: Run) -> Fit:
         doses=doses,
         replay=replay,
         usual=join([each.mean for each in usual]) if usual else None,
-        baseline=expected,
+        marginals=marginals,
+        **expected,
         curve=bends.curve,
         diagnostics=checked.diagnostics | bends.diagnostics,
         warnings=checked.warnings + bends.warnings,
@@ -144,6 +158,7 @@ def _fit(prepared: Prepared, fitter: Fitter, spec: ModelSpec, run: Run) -> Fit:
 def _model(prepared: Prepared, spec: ModelSpec, design: Design, estimate: Estimate) -> Model:
     sample = prepared.sample
     freedom = min(sample.sampling.cluster_dof, estimate.degrees_of_freedom)
+    most = (sample.outcome_range or (0, None))[1]
     return Model(
         spec=spec,
         schema=prepared.schema,
@@ -154,7 +169,7 @@ def _model(prepared: Prepared, spec: ModelSpec, design: Design, estimate: Estima
         predictor=estimate.predictor,
         interval_method=estimate.interval_method if spec.bootstrap.replicates != 0 else None,
         degrees_of_freedom=freedom if math.isfinite(freedom) else None,
-        bounds=(-1, 1) if sample.binary_outcome and spec.discrete and not sample.link else None,
+        bounds=(-most, most) if spec.discrete and most else None,
         shared_variance=design.shared_variance(),
         inflation=_inflation(design, estimate) if estimate.smooths else 1.0,
         scale=estimate.scale,
@@ -188,7 +203,10 @@ def _checked(model: Model, design: Design, estimate: Estimate) -> Model:
         lambda: diagnose(design, pilot, model),
     )
     if design.lacking.all():
-        averages = [entry | UNKNOWN | {"reliable": False} for entry in averages]
+        unknown = UNKNOWN | {"reliable": False} | (NO_LIFT if model.arms else {})
+        averages = [entry | unknown for entry in averages]
+    if sample.censoring and (follow_up := sample.censoring.findings):
+        findings, doubts = findings | follow_up[0], doubts + follow_up[1]
     if isinstance(design, Rollout):
         study, trends = event_study(design)
         findings, doubts = findings | study, doubts + trends

@@ -1,23 +1,30 @@
 """The route that answers online with an arm."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from fastapi import Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
-from app import examples
+from app import examples, metrics
 from app.batch import Batch, Rows, answer, rows_body
 from app.json.writing import rows_reply
 from app.served import MODELS, POLICIES
 from app.service import service_of
 from app.web.routing import direct_router
 from app.web.schemas import EXAMPLE, REF, Notice, in_path
-from engine.decisions.policy import Explore
+from engine.decisions.allocation import taken
+from engine.decisions.policy import Decisions, Explore, effects_at_stake
+from engine.decisions.reasons import LISTED, reasons
+from engine.model.included import comma_separated, explaining_cost
 from engine.table.hashing import hash_keys
+from store.versions import Version
 
 router = direct_router()
 
 Arm = str | bool | int | float
+# A reason is an object, which takes the room of many numbers.
+_REASON_NUMBERS = 30 * LISTED
 
 
 class DecideRequest(Rows):
@@ -34,6 +41,16 @@ class DecideRequest(Rows):
         description="A key in each row, such as a customer's id. Rows with the same value get the "
         "same random draw, in every request. Left out, exploration draws afresh.",
     )
+    include: Annotated[list[Literal["reasons"]], BeforeValidator(comma_separated)] = Field(
+        default_factory=list, description="`reasons` says why each row got its arm."
+    )
+
+
+class Reason(BaseModel):
+    feature: str
+    value: Any = Field(description="The row's value of it.")
+    contribution: float = Field(description="What that adds to the arm's net gain.")
+    arm: str = Field(description="The arm given or, for a row in control, the next best.")
 
 
 class DecideReply(BaseModel):
@@ -45,6 +62,10 @@ class DecideReply(BaseModel):
     )
     probabilities: dict[str, list[float]] = Field(
         description="Each arm's chance. Log them all, to give back as `propensity`."
+    )
+    probability: list[float] = Field(description="The chance of the arm that the row got.")
+    reasons: list[str | list[Reason]] | None = Field(
+        None, description="If included: a tree's matched rule, or the largest contributions."
     )
     warnings: list[Notice]
 
@@ -66,18 +87,38 @@ async def decide(request: Request, ref: Annotated[str, in_path(REF, EXAMPLE)]) -
         eligible = policy.eligibility(options.eligible_arms, len(batch.features))
         name = options.key_column
         keys = None if name is None else hash_keys(batch.column(name), name)
-        found = model.predict(batch.features, intervals=False, threads=batch.threads)
-        made = policy.decide(batch.features, found.supported, eligible, options.explore, keys)
-        return rows_reply(
-            {
-                "policy": loaded.version.ref,
-                "model": pinned,
-                "arm": policy.labels[made.arm],
-                "net_gain": made.net_gain,
-                "probabilities": dict(zip(policy.arms, made.probabilities, strict=True)),
-                "warnings": [*batch.warnings, *found.warnings, *made.warnings],
-            },
-            batch.numbers,
+        effects, notices = effects_at_stake(model, batch.features, batch.threads)
+        made = policy.decide(batch.features, effects, eligible, options.explore, keys)
+        found = {
+            "policy": loaded.version.ref,
+            "model": pinned,
+            "arm": policy.labels[made.arm],
+            "net_gain": made.net_gain,
+            "probabilities": dict(zip(policy.arms, made.probabilities, strict=True)),
+            "probability": taken(made.probabilities, made.arm),
+            "warnings": [*batch.warnings, *notices, *made.warnings],
+        }
+        if options.include:
+            found["reasons"] = reasons(
+                policy, model, batch.features, effects, made.arm, batch.threads
+            )
+        _count(loaded.version, policy.arms, made, options.explore)
+        return rows_reply(found, batch.numbers)
+
+    def width(options: DecideRequest) -> int:
+        return 3 + len(policy.arms) + _REASON_NUMBERS * bool(options.include)
+
+    def extra_cost(options: DecideRequest) -> float:
+        return (
+            explaining_cost(model, "amount_explainer") if options.include and not policy.tree else 0
         )
 
-    return await answer(request, model, DecideRequest, reply, lambda _: 2 + len(policy.arms))
+    return await answer(request, model, DecideRequest, reply, width, None, extra_cost)
+
+
+def _count(version: Version, arms: tuple[str, ...], made: Decisions, explore: float) -> None:
+    planned = version.record["shares"]
+    for arm, count in zip(arms, np.bincount(made.arm, minlength=len(arms)).tolist(), strict=True):
+        given, share = metrics.of_arm(version.name, arm)
+        given.inc(count)
+        share.set((1 - explore) * planned[arm] + explore / len(arms) if planned else np.nan)

@@ -12,6 +12,7 @@ from app.web.jobs import JobView, Start
 from app.web.routing import json_router
 from app.web.schemas import ModelRef, Notice, Open, example
 from engine.core.errors import InputError
+from engine.decisions.prices.request import Column
 from engine.decisions.unseen.request import EvaluationOptions
 from engine.evidence.groups.effects import GroupOptions, check_groups, group_effects
 from engine.table.wording import unknown_column
@@ -43,6 +44,10 @@ class GroupAverage(Average):
     values: dict[str, str]
     rows: int
     share: float
+    baseline: float | None = Field(None, description="For arms: the mean outcome under control.")
+    relative: dict[str, float | None] | None = Field(
+        None, description="The effect as a share of that, with its interval: 0.2 is +20%."
+    )
 
 
 class Contrast(Average):
@@ -69,10 +74,20 @@ class EvaluationRequest(EvaluationOptions):
     policy: str | None = Field(
         None, description="A policy to value. Left out, each row gets the model's best arm."
     )
-    compare: list[str] = Field([], max_length=10, description="Other models, such as a champion.")
+    compare: list[str | Column] = Field(
+        [],
+        max_length=10,
+        description='Other models, such as a champion; or `{"column": name}` for any score in the '
+        "dataset that puts its best rows highest.",
+    )
 
 
-@router.post("/v1/models/{ref}/groups", tags=["Decisions"], response_model=GroupsReply)
+@router.post(
+    "/v1/models/{ref}/groups",
+    tags=["Decisions"],
+    response_model=GroupsReply,
+    response_model_exclude_unset=True,
+)
 async def compare_groups(
     request: Request,
     service: Shared,
@@ -112,7 +127,7 @@ async def evaluate_model(
     ],
 ) -> JobView:
     """Start a job that judges the model, or a policy, on rows that it has not seen."""
-    store = service.store
+    store, refs = service.store, [other for other in body.compare if isinstance(other, str)]
 
     def check() -> dict[str, Any]:
         version, holdout = store.models.get(ref), body.dataset == HOLDOUT
@@ -121,7 +136,10 @@ async def evaluate_model(
             raise no_training_rows(version, "The holdout")
         request = {
             "model": version.ref,
-            "compare": list(dict.fromkeys(store.models.get(other).ref for other in body.compare)),
+            "compare": list(dict.fromkeys(store.models.get(other).ref for other in refs)),
+            "rankings": list(
+                dict.fromkeys(c.column for c in body.compare if isinstance(c, Column))
+            ),
             "policy": None if body.policy is None else store.policies.get(body.policy).ref,
             "dataset": dataset.id,
             HOLDOUT: holdout,
@@ -132,7 +150,7 @@ async def evaluate_model(
             judging = Judging.open(request, lambda kind, ref: store.versions(kind).get(ref), fetch)
             most = FIRST_LOOK_CELLS // max(len(judging.columns(dataset.column_names)), 20)
             try:
-                judging.outcomes()[0].read(fetch(dataset.folder, DATA_FILE), most)
+                judging.read(fetch(dataset.folder, DATA_FILE), most)
             except InputError as error:
                 # A part of the rows may lack an arm that the whole has, but a seen row stays seen.
                 certain = error.code == "seen_rows" and body.seen == "error"

@@ -12,12 +12,13 @@ from app import examples
 from app.batch import Batch, Data, answer
 from app.cache import Loaded
 from app.json.writing import json_reply
-from app.routes.predict import STATISTICS, PredictRequest, predicted, width
+from app.routes.predict import PredictRequest, answered, extra_cost, width
 from app.served import MODELS
 from app.service import Service, service_of
 from app.tensors import HEADER_LENGTH, InferRequest, read_request, tensor_reply
 from app.web.routing import binary, direct_router, schema_of
 from app.web.schemas import EXAMPLE, REF, example, in_path
+from engine.model.included import STATISTICS
 from engine.model.model import Model
 from store.errors import Unavailable
 
@@ -122,10 +123,10 @@ async def _infer(request: Request, name: str, version: str | None) -> Response:
         asked, data = read_request(body, length, model.schema.names, service.settings)
         # Clients add parameters of their own, such as a timeout.
         given = asked.parameters or {}
-        return data, {key: given[key] for key in ("level", "intervals") if key in given}
+        return data, {key: given[key] for key in ("level", "intervals", "include") if key in given}
 
     def reply(batch: Batch, options: PredictRequest) -> Response:
-        arrays, about = predicted(model, batch, options)
+        arrays, about = answered(model, batch, options)
         head = {"model_name": loaded.version.name, "model_version": str(loaded.version.version)}
         # The protocol's parameters are strings, numbers and booleans only.
         parameters = {
@@ -136,7 +137,15 @@ async def _infer(request: Request, name: str, version: str | None) -> Response:
         identity = {} if asked.id is None else {"id": asked.id}
         return tensor_reply({**head, **identity, "parameters": parameters}, asked, arrays)
 
-    return await answer(request, model, PredictRequest, reply, partial(width, model), decode)
+    return await answer(
+        request,
+        model,
+        PredictRequest,
+        reply,
+        partial(width, model),
+        decode,
+        partial(extra_cost, model),
+    )
 
 
 def _add_routes(suffix: str, method: str, handle: Any, title: str, **options: Any) -> None:

@@ -53,7 +53,7 @@ async def show_report(
 ) -> HTMLResponse:
     """One self-contained page: a verdict in plain words, plots, assumptions and warnings."""
     loaded = await service.loaded(MODELS, ref)
-    version, outcomes = loaded.version, [part.column for part in loaded.value.spec.outcomes]
+    version, outcomes = loaded.version, loaded.value.spec.outcome_names
     if outcome is not None and outcome not in outcomes:
         raise InputError("unknown_outcome", f"The model's outcomes are {listed(outcomes)}.")
     model = loaded.value.members[at := outcomes.index(outcome or outcomes[0])]

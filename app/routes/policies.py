@@ -40,6 +40,12 @@ class PolicyView(VersionView):
     conclusion: str
     shares: dict[str, float] | None = Field(description="Of the rows, by arm.")
     value: dict[str, Any] | None = Field(description="Per row, on rows that did not choose it.")
+    outcomes: dict[str, dict[str, Any]] | None = Field(
+        None, description="On those rows, the change in each outcome's mean from treating nobody."
+    )
+    return_on_spend: dict[str, float] | None = Field(
+        None, description="The value added for each unit of cost. Above 1, the policy pays."
+    )
     versus: list[dict[str, Any]]
     rules: list[dict[str, Any]]
     warnings: list[Notice]
@@ -66,8 +72,8 @@ async def _plan_policy(service: Service, body: PolicyRequest) -> dict[str, Any]:
     if dataset and body.budget:
         body = body.model_copy(update={"budget": body.budget.covering(dataset.summary["rows"])})
     check_policy(body, loaded.value)
-    if dataset is None and (body.budget or body.form == "tree"):
-        raise no_training_rows(loaded.version, "A budget or a tree")
+    if dataset is None and (body.budget or body.limits or body.form == "tree"):
+        raise no_training_rows(loaded.version, "A budget, a limit or a tree")
     dataset_id, model = dataset.id if dataset else None, loaded.version.ref
     options = body.model_dump(mode="json", exclude={"name", "model"})
     return {"name": body.name, "model": model, "dataset": dataset_id, "options": options}
@@ -99,6 +105,8 @@ async def _plan_scores(service: Service, ref: str, body: ScoreRequest) -> dict[s
             f"/v1/models/{policy.version.pins}/scores.",
         )
     dataset = await run_in_threadpool(service.store.datasets.get, body.dataset)
+    if body.budget:
+        body = body.model_copy(update={"budget": body.budget.covering(dataset.summary["rows"])})
     options = body.settled(model.value, policy.value if policy else None, dataset.column_names)
     return {
         "model": model.version.ref,

@@ -15,16 +15,41 @@ from app.tables import ARROW_STREAM, arrow_reply
 from app.web.routing import binary, direct_router
 from app.web.schemas import ModelRef, Notice
 from engine.core.arrays import Floats
+from engine.model.included import (
+    BASE,
+    CONTRIBUTION,
+    RELATIVE,
+    STATISTICS,
+    Include,
+    array_names,
+    column_name,
+    explaining_cost,
+    predicted,
+)
 from engine.model.model import Model
 
 router = direct_router()
-
-STATISTICS = ("estimate", "std_error", "lower", "upper")
 
 
 class PredictRequest(Rows):
     level: float = Field(0.95, gt=0, lt=1, strict=True, description="The intervals' coverage.")
     intervals: bool = Field(True, strict=True, description="False gives estimates alone.")
+    include: Include = Field(default_factory=list)
+
+
+class Relative(BaseModel):
+    """The effect as a share of the baseline: 0.2 is +20%. Null where the baseline may be 0."""
+
+    estimate: list[float | None]
+    lower: list[float | None] | None
+    upper: list[float | None] | None
+
+
+class Contributions(BaseModel):
+    """Shapley values. In each row they add up with `base` to `estimate`."""
+
+    base: float = Field(description="The mean effect over the features' spread in training.")
+    features: dict[str, list[float | None]] = Field(description="How far each moves the effect.")
 
 
 class Effect(BaseModel):
@@ -37,6 +62,11 @@ class Effect(BaseModel):
     std_error: list[float | None] | None = Field(description="Null without intervals.")
     lower: list[float | None] | None
     upper: list[float | None] | None
+    baseline: list[float] | None = Field(
+        None, description="The outcome expected under control or at the usual dose, if included."
+    )
+    relative: Relative | None = None
+    contributions: Contributions | None = None
 
 
 class PredictReply(BaseModel):
@@ -48,21 +78,38 @@ class PredictReply(BaseModel):
 
 
 def width(model: Model, options: PredictRequest) -> int:
-    return len(model.effects) * (len(STATISTICS) if options.intervals else 1)
+    return len(model.effects) * len(array_names(model, options.include, options.intervals))
 
 
-def predicted(
+def extra_cost(model: Model, options: PredictRequest) -> float:
+    return explaining_cost(model) if "contributions" in options.include else 0
+
+
+def answered(
     model: Model, batch: Batch, options: PredictRequest
 ) -> tuple[dict[str, Floats], dict[str, Any]]:
-    """Each statistic that exists as an (effects, rows) array, and what else a reply says."""
-    prediction = model.predict(batch.features, options.level, options.intervals, batch.threads)
-    arrays = {name: a for name in STATISTICS if (a := getattr(prediction, name)) is not None}
+    """The (effects, rows) arrays by name, and what else a reply says."""
+    asked = options.level, options.intervals, options.include
+    arrays, prediction = predicted(model, batch.features, *asked, batch.threads)
     return arrays, {
         "level": options.level,
         "interval_method": model.interval_method if "lower" in arrays else None,
         "effects": model.effects,
         "warnings": [*batch.warnings, *prediction.warnings],
     }
+
+
+def _entry(model: Model, arrays: dict[str, Floats], place: int) -> dict[str, Any]:
+    own = {name: array[place] for name, array in arrays.items()}
+    entry = model.effects[place] | {name: own.get(name) for name in STATISTICS}
+    if "baseline" in own:
+        entry["baseline"] = own["baseline"]
+    if "relative" in own:
+        entry["relative"] = {key: own.get(name) for key, name in RELATIVE.items()}
+    if BASE in own:
+        shares = {name: own[CONTRIBUTION + name] for name in model.schema.names}
+        entry["contributions"] = {"base": next(iter(own[BASE]), None), "features": shares}
+    return entry
 
 
 @router.post(
@@ -77,21 +124,20 @@ async def predict(request: Request, ref: ModelRef) -> Response:
     loaded = await service_of(request).loaded(MODELS, ref)
     as_arrow = ARROW_STREAM in request.headers.get("accept", "")
 
+    model = loaded.value
+
     def reply(batch: Batch, options: PredictRequest) -> Response:
-        arrays, about = predicted(loaded.value, batch, options)
+        arrays, about = answered(model, batch, options)
         about = {"model": loaded.version.ref, **about}
-        effects = list(enumerate(about["effects"]))
         if as_arrow:
             columns = {
-                ":".join(map(str, (name, *effect.values()))): array[place]
-                for place, effect in effects
+                column_name(name, effect): array[place]
+                for place, effect in enumerate(model.effects)
                 for name, array in arrays.items()
             }
             return arrow_reply(columns, about)
-        about["effects"] = [
-            effect | {name: arrays[name][place] if name in arrays else None for name in STATISTICS}
-            for place, effect in effects
-        ]
+        about["effects"] = [_entry(model, arrays, place) for place in range(len(model.effects))]
         return rows_reply(about, batch.numbers)
 
-    return await answer(request, loaded.value, PredictRequest, reply, partial(width, loaded.value))
+    costs = partial(width, model), None, partial(extra_cost, model)
+    return await answer(request, model, PredictRequest, reply, *costs)

@@ -31,7 +31,9 @@ FACTORS = {
     "weights": {"no": 3, "yes": 1},
     "confounders": {"no": 2, "yes": 1},
     "question": {"plain": 7}
-    | dict.fromkeys(("curve", "log", "logit", "rollout", "instruments"), 0.6),
+    | dict.fromkeys(
+        ("curve", "log", "logit", "rollout", "instruments", "survival", "outcomes"), 0.6
+    ),
 }
 # The levels that a question allows. Where another was drawn, it takes one of these.
 _AMOUNTS = ["normal", "heavy tails"]
@@ -42,8 +44,12 @@ _ALLOWED = {
     "logit": {"design": _UNINSTRUMENTED, "outcome": ["0/1"], "grouping": ["none", "fixed effects"]},
     "rollout": {"design": ["two arms"], "outcome": _AMOUNTS, "grouping": ["none"]},
     "instruments": {"design": ["instrument"]},
+    "survival": {"outcome": ["0/1"]},
+    "outcomes": {"design": ["two arms", "several arms"]},
 }
 _PERIODS = 8
+# Added to amounts, so that their baseline is clear of 0 and a lift has a meaning.
+_LEVEL = 10
 _ARMS = np.array(["none", "a", "b", "c"])
 
 
@@ -54,11 +60,12 @@ class Problem:
     spec: dict
     # Its features, and a `segment` to group by.
     population: pl.DataFrame
-    # Per row of the population: (rows, effects), the outcome under control, and its weight in the
-    # headline average.
+    # Per row of the population: (rows, effects), and its weight in the headline average.
     effects: np.ndarray
-    baseline: np.ndarray
     share: np.ndarray
+    # For arms, the outcome under control and the effects, in the outcome's own units. None where
+    # those depend on more than the population says.
+    amounts: tuple[np.ndarray, np.ndarray] | None
 
 
 def draw(seed, **given):
@@ -106,9 +113,24 @@ def draw(seed, **given):
     varies = factors["effect"] != "none"
     twist = varies * (0.5 * c * ("instrument" not in spec) + groups.slope)
     y = outcome.sample(some, doses, 0.5 * c + groups.level + hidden, twist, rng)
-    effects = outcome.effects
+    effects, baseline = outcome.effects, outcome.baseline
+    if outcome.kind in _AMOUNTS:
+        y, baseline = y + _LEVEL, baseline + _LEVEL
+    if question == "survival":
+        y, columns["ended"], spec["outcome"] = _censored(y, x[some, 0] + 0.5 * c, doses, rng)
+        effects, baseline = -effects, (1 if "measure" in spec["outcome"] else 2) - baseline
+    if question == "outcomes":
+        spec["outcome"] = ["y", "harm"]
+        columns["harm"] = 1 * (rng.random(rows) < 0.05 + 0.1 * doses.any(axis=1) * (x[some, 0] > 0))
+    amounts = (baseline, effects) if doses.dtype == bool and question != "rollout" else None
     if question in ("log", "logit"):
-        spec["outcome"] = {"column": "y", "link": question}
+        spec["outcome"], mean = (
+            {"column": "y", "link": question},
+            np.exp if question == "log" else expit,
+        )
+        exact = amounts and not (c.any() or groups.level.any())
+        gains = mean(baseline[:, None] + effects) - mean(baseline)[:, None]
+        amounts = (mean(baseline), gains) if exact else None
     if question == "curve":
         bend = rng.choice([-1, 1]) * rng.uniform(0.3, 2)
         y, effects = y + bend * doses[:, 0] ** 2, effects + 2 * bend * 0.3 * lean
@@ -117,8 +139,20 @@ def draw(seed, **given):
     segment = np.searchsorted(edges, own[:, -1])
     population = seen.with_columns(segment=segment * (np.bincount(segment) > len(x) / 10)[segment])
     frame = population[some].with_columns(**columns, **groups.columns, y=y, c=c, w=weight[some])
-    truth = effects, outcome.baseline, share / share.sum()
+    truth = effects, share / share.sum(), amounts
     return Problem(factors, frame, spec, population, *truth)
+
+
+def _censored(early, risk, doses, rng):
+    """An event that comes before the horizon, 2, is evenly spread. Follow-up is uneven."""
+    time = np.where(early, 0, 2) + 2 * rng.random(len(early))
+    until = rng.exponential(4 / np.exp(0.7 * np.tanh(risk) + 0.3 * doses[:, 0]))
+    outcome = {"column": "y", "event": "ended", "horizon": 2}
+    return (
+        np.minimum(time, until),
+        time <= until,
+        outcome | ({"measure": "survival"} if rng.random() < 0.5 else {}),
+    )
 
 
 def _factors(rng, reserved):

@@ -9,6 +9,7 @@ from bench.tables import print_table
 
 CLAIMS = {"detected": 0.05, "projection": 0.05, "autoc": 0.025, "better": 0.025}
 _FAR = 4.5
+_COVERED = ("averages", "groups", "policies", "lifts", "group lifts", "row lifts")
 
 
 def pooled(results, key):
@@ -53,7 +54,7 @@ def relative_error(results, others):
 
 def report(results, others=()):
     def row(name, some):
-        shares = [coverage(some, key) for key in ("averages", "groups", "policies")]
+        shares = [coverage(some, key) for key in _COVERED]
         counts = [sum(map(test, some)) for test in (is_far, is_wild, is_unanswered)]
         figures = [f"{share:.1%}" for share in (*shares, *rows_covered(some))]
         ratio = [f"{relative_error(some, others):.2f}"] if others else []
@@ -63,7 +64,7 @@ def report(results, others=()):
     for factor in ("covariates", *FACTORS):
         for level in sorted({each[factor] for each in results}):
             rows.append(row(f"{factor}: {level}", [r for r in results if r[factor] == level]))
-    header = ["Problems", "Count", "Far", "Wild", "Null", "Averages", "Groups", "Policies"]
+    header = ["Problems", "Count", "Far", "Wild", "Null", *map(str.capitalize, _COVERED)]
     header += [f"Rows at {level}" for level in LEVELS] + ["Squared error ratio"] * bool(others)
     print_table(header, rows)
     claims = [(name, stated, pooled(results, name)) for name, stated in CLAIMS.items()]

@@ -59,6 +59,19 @@ class Interval(NamedTuple):
 UNKNOWN = Interval(math.nan, math.nan).json()
 
 
+def fieller(top: Interval, bottom: Interval, correlation: float) -> Json | None:
+    """Their ratio, and every value that a test would not reject. None if `bottom` may be 0."""
+    critical = critical_value(top.level, max(min(top.dof, bottom.dof), 1))
+    reach, doubt = critical * top.std_error, critical * bottom.std_error
+    square = bottom.estimate**2 - doubt**2
+    if not (square > 0 and math.isfinite(reach)):
+        return None
+    middle = (top.estimate * bottom.estimate - correlation * reach * doubt) / square
+    margin = math.sqrt(max(middle**2 - (top.estimate**2 - reach**2) / square, 0))
+    ends = {"lower": float(middle - margin), "upper": float(middle + margin)}
+    return {"estimate": float(top.estimate / bottom.estimate), **ends}
+
+
 def verdict(difference: Json) -> str:
     """What a paired difference's interval says about the first of the pair."""
     if difference["lower"] is not None and difference["lower"] > 0:
@@ -187,10 +200,15 @@ class Sampling:
     def interval(self, estimate: float, influence: Floats, loading: Loading = None) -> Interval:
         """`loading` is the influence's factor on each row's scores, for its `events`."""
         variance = self.covariance((influence - self.share @ influence)[:, None])[0, 0]
-        if self.events and loading is not None:
-            pull = (self.events.pull.T * np.transpose(loading)).sum(axis=0)
-            variance += self.inflation * self.events.unseen(self.share * pull)[0]
+        variance += self.unseen(self.events, loading)
         return Interval(float(estimate), math.sqrt(max(variance, 0.0)), self.dof, self.level)
+
+    def unseen(self, events: Events | None, loading: Loading) -> float:
+        """What events that these rows happen to lack add to a mean's variance."""
+        if events is None or loading is None:
+            return 0.0
+        pull = (events.pull.T * np.transpose(loading)).sum(axis=0)
+        return float(self.inflation * events.unseen(self.share * pull)[0])
 
     def ratio(
         self, numerator: Floats, denominator: Floats | None = None, loading: Loading = None

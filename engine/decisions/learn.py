@@ -7,31 +7,39 @@ import numpy as np
 from engine.core.arrays import Array, Floats, Ints
 from engine.core.errors import InputError, notice
 from engine.core.run import Run
-from engine.core.sampling import Json
-from engine.decisions.allocation import best_arms
+from engine.core.sampling import Json, sums_by
+from engine.decisions.allocation import Cutoff
 from engine.decisions.policy import Policy
 from engine.decisions.request import PolicyOptions
 from engine.decisions.tree.node import Node
 from engine.decisions.tree.search import TreeSearch
-from engine.decisions.value import Payoffs, conclusion
+from engine.decisions.value import Payoffs, broken_limits, conclusion
+from engine.model.model import Model
 from engine.table.schema import FeatureSchema
+from engine.table.wording import quoted
 
 # Without a holdout, the share of the training rows that is set aside to value the policy.
 JUDGED = {"threshold": 1 / 2, "tree": 1 / 3}
 # More rows than this add time to a tree's search, and nothing to a shallow tree.
 _TREE_ROWS = 200_000
 _PRICE_STEPS = 8
+# Each leaves of the gap about the share by which the model misjudges needs.
+_CALIBRATIONS = 3
 
 
-def unjudged(options: PolicyOptions, arms: tuple[str, ...]) -> tuple[Policy, Json]:
+def unjudged(options: PolicyOptions, model: Model) -> tuple[Policy, Json]:
     """Without the model's rows, a policy can only take its effects on trust."""
     message = (
         "The model's training rows are not here, so the policy follows its effects unchecked. "
         "Value it with an evaluation on new rows."
     )
-    unknown = dict.fromkeys(("value", "shares", "cost_per_row", "judged_on"))
+    unknown = dict.fromkeys(
+        ("value", "shares", "cost_per_row", "outcomes", "return_on_spend", "judged_on")
+    )
     told: Json = {"conclusion": message, **unknown, "versus": [], "threshold": 0.0, "rules": []}
-    return options.following(arms), told | {"warnings": [notice("unjudged_policy", message)]}
+    return options.following(model.arms, model.spec.outcome_names), told | {
+        "warnings": [notice("unjudged_policy", message)]
+    }
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Trial:
     """Rows on which a policy can be tried."""
 
     features: Floats
-    # (arms − 1, rows), each predicted without its row.
+    # As `Stakes` takes them, each predicted without its row.
     effects: Floats
     payoffs: Payoffs
     # Which cross-fitted model predicted each row; None when the served model did.
@@ -50,7 +58,7 @@ class Trial:
         return Trial(self.features[rows], self.effects[:, rows], self.payoffs.take(rows), folds)
 
     def probabilities(self, policy: Policy) -> Floats:
-        if self.folds is None or policy.tree or not policy.budget:
+        if self.folds is None or policy.tree or not len(policy.caps):
             return policy.probabilities(self.features, self.effects)
         # Each fold's model has a spread of its own, so each meets the budget at its own threshold.
         found = np.empty(self.payoffs.gains.shape)
@@ -60,6 +68,28 @@ class Trial:
             twin = policy.within_budget(part.features, part.effects, part.payoffs.sampling.share)
             found[:, rows] = twin.probabilities(part.features, part.effects)
         return found
+
+    def fitted(self, policy: Policy) -> Policy:
+        """With the prices that keep its caps on these rows, by what their scores measure.
+
+        A policy picks the rows whose costs and harms the model understates, so it aims lower.
+        """
+        share = self.payoffs.sampling.share
+        if not policy.uncertain:
+            return policy.within_budget(self.features, self.effects, share)
+        measured = policy.needs(self.payoffs.effects)
+        if policy.tree:
+            leaf, count = policy.tree.leaf_of(self.features), len(policy.tree.leaves())
+            mass = sums_by(leaf, share, count).clip(1e-300)
+            means = [(sums_by(leaf, (own * share).T, count).T / mass).tolist() for own in measured]
+            policy = policy.changed(leaf_needs=means)
+        gaps = measured - policy.offers(self.features, self.effects)[1]
+        for _ in range(0 if policy.tree else _CALIBRATIONS):
+            policy = policy.within_budget(self.features, self.effects, share)
+            policy = policy.changed(
+                excess=((gaps * self.probabilities(policy)).sum(axis=1) @ share).tolist()
+            )
+        return policy.within_budget(self.features, self.effects, share)
 
     def judge(self, policy: Policy) -> Json:
         """Cross-fitted effects were learned from the other rows' outcomes, which widens the errors
@@ -99,43 +129,64 @@ def learn(
     choosing: Trial,
     judging: Trial,
     population: Population,
+    sizing: Trial | None = None,
 ) -> tuple[Policy, Json]:
-    """The policy and what to say of it. A budget's total must already have its rows."""
+    """The policy and what to say of it. A budget's total must already have its rows.
+
+    `sizing` has the rows that measure its needs, if not those that choose it.
+    """
     payoffs, random = choosing.payoffs, Run(options.seed).random("tree")
-    blank = options.following(payoffs.arms)
+    blank = options.following(payoffs.stakes.arms, payoffs.stakes.outcomes)
     if options.form == "tree":
         if payoffs.sampling.rows > _TREE_ROWS:
             choosing = choosing.take(random.choice(payoffs.sampling.rows, _TREE_ROWS, False))
         chosen = _best_tree(blank, options, schema, choosing)
     else:
         chosen = _threshold_or_same_arm(blank, choosing)
+    chosen = (sizing or choosing).fitted(chosen) if chosen.uncertain else chosen
     policy = chosen.within_budget(population.features, population.effects, population.share)
     probabilities = policy.probabilities(population.features, population.effects)
     shares = (probabilities @ population.share).round(12)
     judged = judging.judge(policy)
     # What will be spent follows from the served model, not from its cross-fitted twins.
     judged["shares"] = dict(zip(policy.arms, shares.tolist(), strict=True))
-    judged["cost_per_row"] = float(shares @ policy.arm_costs)
+    if policy.cost_outcome is None:
+        judged["cost_per_row"] = float(shares @ policy.arm_costs)
+    limited = [policy.outcomes[at] for at in policy.limits]
     return policy, {
-        "conclusion": conclusion(judged, limited=policy.cutoff.threshold > 0),
+        "conclusion": _concluded(policy, options, judged),
         **judged,
-        "threshold": policy.cutoff.threshold,
+        "threshold": policy.prices[0],
+        "limit_prices": dict(zip(limited, policy.prices[1:], strict=False)),
+        "warnings": broken_limits(judged, policy),
         "rules": _rules(policy, schema, population, judging),
         "chosen_on_rows": choosing.payoffs.sampling.rows,
         "judged_on_rows": judging.payoffs.sampling.rows,
     }
 
 
+def _concluded(policy: Policy, options: PolicyOptions, judged: Json) -> str:
+    told = conclusion(judged, limited=policy.cutoff.threshold > 0)
+    if options.form != "tree" or options.depth == 0 or (policy.tree and policy.tree.split):
+        return told
+    arm, share = max(judged["shares"].items(), key=lambda item: item[1])
+    plain = "nobody is treated" if arm == policy.arms[0] else f"everyone gets {quoted(arm)}"
+    return (
+        "No rule of this depth was found that clearly pays, so "
+        f"{plain if share > 1 - 1e-9 else 'the arms go by lottery'}. A deeper tree or the form "
+        '"threshold" may still find a gain.'
+    )
+
+
 def _with_tree(blank: Policy, tree: Node, trial: Trial) -> Policy:
-    share = trial.payoffs.sampling.share
-    return blank.changed(tree=tree).within_budget(trial.features, trial.effects, share)
+    return trial.fitted(blank.changed(tree=tree))
 
 
 def _threshold_or_same_arm(blank: Policy, trial: Trial) -> Policy:
     """Follow the model, unless ignoring the features does better by more than a standard error."""
     payoffs = trial.payoffs
     flat = _with_tree(blank, Node(gains=(payoffs.gains @ payoffs.sampling.share).tolist()), trial)
-    targeted = blank.within_budget(trial.features, trial.effects, payoffs.sampling.share)
+    targeted = trial.fitted(blank)
     lead = payoffs.lead(trial.probabilities(flat) - trial.probabilities(targeted))
     return flat if lead["estimate"] > (lead["std_error"] or np.inf) else blank
 
@@ -143,8 +194,12 @@ def _threshold_or_same_arm(blank: Policy, trial: Trial) -> Policy:
 def _best_tree(
     blank: Policy, options: PolicyOptions, schema: FeatureSchema, trial: Trial
 ) -> Policy:
-    """Under a budget, the best of the trees met while bisecting for the budget's price."""
-    payoffs, usage = trial.payoffs, blank.usage
+    """Under caps, the best of the trees met while bisecting for their price."""
+    payoffs, share = trial.payoffs, trial.payoffs.sampling.share
+    # The caps weigh against each other as they do for the model's own effects.
+    rates = blank.within_budget(trial.features, trial.effects, share).cutoff.rates
+    rates = rates if len(rates) == len(blank.caps) else (1 / blank.caps.clip(1e-12)).tolist()
+    usage = Cutoff(rates=rates).usage(blank.needs(payoffs.effects))
     min_leaf = options.min_leaf or max(30, payoffs.sampling.rows // 100)
     search = TreeSearch(
         trial.features, schema.label_counts, payoffs.gains, payoffs.sampling, min_leaf
@@ -154,12 +209,12 @@ def _best_tree(
     def overspends(price: float) -> bool:
         tree = search.grow(2 if options.depth is None else options.depth, price * usage)
         tried.append(_with_tree(blank, tree, trial))
-        arms = best_arms(tried[-1].leaf_gains, usage, price)[tree.leaf_of(trial.features)]
-        spent = float(payoffs.sampling.share @ usage[arms])
-        return blank.budget is not None and spent > blank.budget.allowance * (1 + 1e-9)
+        gains, needs = tried[-1].offers(trial.features, trial.effects)
+        chances = Cutoff(threshold=price, rates=rates).probabilities(gains, needs)
+        return bool(((needs * chances).sum(axis=1) @ share > blank.caps * (1 + 1e-9)).any())
 
     if overspends(0.0):
-        low, high = 0.0, tried[0].cutoff.threshold * 2
+        low, high = 0.0, 2 * tried[0].cutoff.threshold * max(tried[0].cutoff.rates) / max(rates)
         for _ in range(_PRICE_STEPS):
             if not overspends(high):
                 break
@@ -176,17 +231,17 @@ def _rules(
     """A tree's leaves, each with its gain as measured on the judging rows."""
     if policy.tree is None:
         return []
-    conditions = policy.tree.conditions(schema)
+    conditions = policy.tree.rules(schema)
     shares = np.bincount(
         policy.tree.leaf_of(population.features), population.share, len(conditions)
     )
-    chances = policy.cutoff.probabilities(policy.leaf_gains, policy.usage)
+    chances = policy.cutoff.probabilities(policy.leaves[0], np.fmax(policy.leaves[1], 0))
     leaf_of, rules = policy.tree.leaf_of(judging.features), []
     for leaf, when in enumerate(conditions):
         part = judging.payoffs.take(leaf_of == leaf)
         rules.append(
             {
-                "when": " and ".join(when) or "always",
+                "when": when,
                 "arm": policy.arms[chances[:, leaf].argmax()],
                 "probabilities": dict(zip(policy.arms, chances[:, leaf].tolist(), strict=True)),
                 "share": float(shares[leaf]),

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from engine.core.errors import InputError
-from engine.decisions.economics import Budget, Economics, check_budget
+from engine.decisions.economics import Budget, Economics
 from engine.decisions.policy import Policy
 from engine.evidence.judgeable import check_mean_effects, has_choices
 from engine.model.model import Model
@@ -29,10 +29,9 @@ class PolicyOptions(Economics):
             raise ValueError('`depth` and `min_leaf` apply only to the form "tree"')
         return self
 
-    def following(self, arms: tuple[str, ...]) -> Policy:
+    def following(self, arms: tuple[str, ...], outcomes: list[str]) -> Policy:
         """The policy that follows the model's effects, with no threshold yet."""
-        costs, worth = self.arm_costs(arms).tolist(), self.value_per_outcome
-        return Policy(arms=arms, costs=costs, value_per_outcome=worth, budget=self.budget)
+        return Policy(**dict(self.stakes(arms, outcomes)) | {"budget": self.budget})
 
 
 def check_policy(options: PolicyOptions, model: Model) -> None:
@@ -49,9 +48,7 @@ def check_policy(options: PolicyOptions, model: Model) -> None:
     if not has_choices(model):
         raise InputError(
             "unsupported",
-            "A policy weighs one outcome against money, for rows that could get any arm. Fit one "
-            "outcome, without `link` or `panel`.",
+            "A policy is for rows that could get any arm, and weighs their outcomes against money. "
+            "Fit the model without `panel` or `exposure`.",
         )
-    costs = options.arm_costs(model.arms)
-    if options.budget:
-        check_budget(options.budget, costs)
+    options.following(model.arms, model.spec.outcome_names).check_budget()

@@ -10,15 +10,15 @@ from engine.core.arrays import Floats, Ints
 from engine.core.errors import InputError, Notice
 from engine.core.resample import some_rows
 from engine.core.run import Run
-from engine.core.sampling import Json, Sampling
+from engine.core.sampling import Json
 from engine.decisions.learn import Population, Trial, learn, split
-from engine.decisions.policy import Policy
+from engine.decisions.policy import Policy, effects_at_stake, in_amounts
 from engine.decisions.request import PolicyOptions
 from engine.decisions.unseen.rows import check_variation
-from engine.decisions.unseen.scores import fresh_design, fresh_scores
+from engine.decisions.unseen.scores import fresh_designs, fresh_payoffs, judged_rows
 from engine.decisions.value import Payoffs
 from engine.designs.sample.fixed_effects import accompanied
-from engine.designs.sample.observations import build_sample
+from engine.designs.sample.observations import build_sample, of_each_outcome
 from engine.evidence.file import Evidence
 from engine.evidence.judgeable import check_judgeable, supported_rows
 from engine.model.model import Model
@@ -36,42 +36,36 @@ def train(
 ) -> tuple[Policy, Json]:
     """`frame` is the model's dataset. The holdout values the policy when it is large enough."""
     random, width = run.random("policy rows"), len(model.schema.names)
-    costs, scores = options.arm_costs(model.arms), evidence.scores(model)
-    sampling = replace(evidence.sampling, events=scores.events)
+    stakes = options.stakes(model.arms, model.spec.outcome_names)
+    files = [replace(evidence, outcome=at) for at in range(len(model.members))]
+    scores = [file.scores(own).choices for file, own in zip(files, model.members, strict=True)]
+    sampling = evidence.sampling
 
     def features(rows: Ints) -> Floats:
         chosen = frame[model.schema.names or frame.columns[:1]][evidence.rows[rows]]
         return model.schema.encode_frame(chosen)[0]
 
-    def payoffs(control: Floats, effects: Floats, part: Sampling) -> Payoffs:
-        return Payoffs.of(model.arms, control, effects, costs, options.value_per_outcome, part)
-
-    def predict(values: Floats) -> Floats:
-        return model.predict(values, intervals=False, threads=run.threads).supported
-
     def held_out() -> tuple[Trial, list[Notice]]:
         spec, covariates = model.spec, evidence.covariates
         rows = accompanied(frame, evidence.holdout, spec)[0]
         sample, _ = build_sample(frame, rows, spec, model.arms, covariates)
-        check_variation(sample, spec, model.arms)
-        effects = predict(sample.features)
-        scores = fresh_scores(
-            fresh_design(sample, run.silent()), np.nan_to_num(effects.T), sampling.level
-        )
-        assert scores.control is not None
-        earned = payoffs(scores.control, scores.effects, scores.sampling)
-        return Trial(sample.features[scores.rows], effects[:, scores.rows], earned), scores.warnings
+        samples = of_each_outcome(sample, frame, rows, spec)
+        check_variation(samples, spec, model.arms)
+        designs = fresh_designs(samples, run.silent())
+        rows, notices = judged_rows(designs)
+        values = sample.features[rows]
+        effects = effects_at_stake(model, values, run.threads)[0]
+        return Trial(values, effects, fresh_payoffs(stakes, designs, rows, sampling.level)), notices
 
     run.stage("reading the evidence", 0, 0.2)
-    rows, notices = supported_rows(scores.lacking, sampling.weight)
+    rows, notices = supported_rows(np.hstack([each.lacking for each in scores]), sampling.weight)
     check_judgeable(len(rows), sampling.rows)
-    rows = some_rows(rows, _CELLS // max(width, 4 * len(model.arms)), random)
-    choosing = Trial(
-        features(rows),
-        evidence.array("out_of_fold")[rows].T,
-        payoffs(
-            evidence.array("control_scores")[rows], scores.numerator[rows], sampling.take(rows)
-        ),
+    rows = some_rows(rows, _CELLS // max(width, 4 * len(model.effects) + 4), random)
+    values, unseen = features(rows), np.vstack([f.array("out_of_fold")[rows].T for f in files])
+    choosing = trained = Trial(
+        values,
+        in_amounts(model, values, unseen),
+        Payoffs.of(stakes, scores, sampling).take(rows),
         evidence.array("folds")[rows],
     )
     run.stage("scoring the holdout", 0.2, 0.5)
@@ -86,6 +80,7 @@ def train(
     most = min(_POPULATION, _CELLS // (width + 1), int(_PREDICTING / model.row_cost))
     rows = some_rows(np.arange(sampling.rows), most, random)
     values = features(rows)
-    population = Population(values, predict(values), sampling.take(rows).share)
-    policy, told = learn(options, model.schema, choosing, judging, population)
-    return policy, told | {"judged_on": source, "warnings": notices}
+    effects = effects_at_stake(model, values, run.threads)[0]
+    population = Population(values, effects, sampling.take(rows).share)
+    policy, told = learn(options, model.schema, choosing, judging, population, trained)
+    return policy, told | {"judged_on": source, "warnings": notices + told["warnings"]}

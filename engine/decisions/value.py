@@ -1,12 +1,16 @@
 """What a way of assigning arms is worth, and how it compares with the plain alternatives."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from engine.core.arrays import Array, Floats
-from engine.core.sampling import Json, Sampling, verdict
-from engine.decisions.economics import net_gains
+from engine.core.errors import Notice, notice
+from engine.core.sampling import UNKNOWN, Events, Interval, Json, Sampling, fieller, verdict
+from engine.decisions.economics import Stakes
+from engine.designs.scores import Scores
 from engine.table.wording import quoted
 
 
@@ -14,70 +18,86 @@ from engine.table.wording import quoted
 class Payoffs:
     """Doubly robust scores of what each row would earn under each arm, net of costs."""
 
-    arms: tuple[str, ...]
-    costs: Floats
-    # (rows) under control, and (arms, rows) over control.
-    baseline: Floats
-    gains: Floats
+    stakes: Stakes
+    # (outcomes, rows) under control, and the effects over it as `Stakes` takes them.
+    control: Floats
+    effects: Floats
     sampling: Sampling
-    worth: float = 1.0
+    events: Sequence[Events | None] = ()
 
     @classmethod
-    def of(
-        cls,
-        arms: tuple[str, ...],
-        control_scores: Floats,
-        effect_scores: Floats,
-        costs: Floats,
-        value_per_outcome: float,
-        sampling: Sampling,
-    ) -> "Payoffs":
-        gains = net_gains(effect_scores.T, costs, value_per_outcome)
-        if events := sampling.events:
-            pull = np.c_[np.zeros(sampling.rows), events.pull * value_per_outcome]
-            sampling = replace(sampling, events=events._replace(pull=pull))
-        return cls(
-            arms,
-            costs,
-            control_scores * value_per_outcome - costs[0],
-            gains,
-            sampling,
-            value_per_outcome,
-        )
+    def of(cls, stakes: Stakes, outcomes: Sequence[Scores], sampling: Sampling) -> "Payoffs":
+        control = np.array([each.control for each in outcomes])
+        effects = np.vstack([each.numerator.T for each in outcomes])
+        return cls(stakes, control, effects, sampling, [each.events for each in outcomes])
+
+    @cached_property
+    def gains(self) -> Floats:
+        return self.stakes.net_gains(self.effects)
 
     def take(self, rows: Array) -> "Payoffs":
-        own = {"baseline": self.baseline[rows], "gains": self.gains[:, rows]}
-        return replace(self, **own, sampling=self.sampling.take(rows))  # type: ignore[arg-type]
+        events = [each and each.take(rows) for each in self.events]
+        own = self.control[:, rows], self.effects[:, rows], self.sampling.take(rows), events
+        return Payoffs(self.stakes, *own)
 
     def earned(self, probabilities: Floats) -> Floats:
         """Each row's score of its gain over control, from the arms' chances (arms, rows)."""
-        return np.einsum("ar,ar->r", probabilities, self.gains)
+        return _mixed(probabilities, self.gains)
+
+    def _mean(self, values: Floats, loading: Floats, weights: Floats) -> Interval:
+        """Of scores that hold the arms' effects by `loading`, and the outcomes by `weights`."""
+        found, pairs = self.sampling.ratio(values), zip(weights, self.events, strict=False)
+        unseen = sum(w**2 * self.sampling.unseen(events, loading[1:].T) for w, events in pairs if w)
+        return found._replace(std_error=(found.std_error**2 + unseen) ** 0.5)
 
     def lead(self, change: Floats) -> Json:
         """The gain per row from a change in the arms' chances."""
-        return self.sampling.mean(self.earned(change), change.T)
+        if not self.sampling.rows:
+            return dict(UNKNOWN)
+        return self._mean(self.earned(change), change, self.stakes.worth).json()
 
     def judge(self, probabilities: Floats) -> Json:
         """The value per row, and paired differences from each alternative that needs no model."""
-        earned, share = self.earned(probabilities), self.sampling.share
+        stakes, share = self.stakes, self.sampling.share
         shares = (probabilities @ share).round(12)
         versus = [comparison("nobody", "nobody", self.lead(probabilities))]
-        for arm, only in zip(self.arms[1:], np.eye(len(self.arms))[1:, :, None], strict=True):
+        for arm, only in zip(stakes.arms[1:], np.eye(len(shares))[1:, :, None], strict=True):
             versus.append(comparison("arm", arm, self.lead(probabilities - only)))
         versus.append(comparison("random", "random", self.over_random(probabilities)))
+        value = stakes.worth @ self.control - stakes.costs[0] + self.earned(probabilities)
+        outcomes = {
+            name: self._mean(
+                _mixed(probabilities, stakes.weighed(self.effects, only)), probabilities, only
+            ).json()
+            for name, only in zip(stakes.outcomes, np.eye(len(stakes.worth)), strict=True)
+        }
+        spend = _mixed(probabilities, stakes.spend(self.effects))
         return {
-            "value": self.sampling.mean(self.baseline + earned, self._own(probabilities)),
-            "shares": dict(zip(self.arms, shares.tolist(), strict=True)),
-            "cost_per_row": float(shares @ self.costs),
+            "value": self._mean(value, self._own(probabilities), stakes.worth).json(),
+            "shares": dict(zip(stakes.arms, shares.tolist(), strict=True)),
+            "cost_per_row": float((share @ spend).round(12)),
+            "outcomes": outcomes,
+            "return_on_spend": self._return(probabilities, spend - stakes.costs[0]),
             "versus": versus,
         }
 
-    def _own(self, probabilities: Floats) -> Floats | None:
+    def _return(self, probabilities: Floats, spend: Floats) -> Json | None:
+        """The added value before costs, over the added cost."""
+        stakes, value = self.stakes, self.earned(probabilities) + spend
+        top = self._mean(value, probabilities, stakes.worth + stakes.spending)
+        bottom = self._mean(spend, probabilities, stakes.spending)
+        both = self.sampling.covariance(np.c_[value - top.estimate, spend - bottom.estimate])[0, 1]
+        return fieller(
+            top, bottom, np.clip(both / (top.std_error * bottom.std_error + 1e-300), -1, 1)
+        )
+
+    def _own(self, probabilities: Floats) -> Floats:
         """The loading of the value itself. A control row pulls every effect's score alike."""
-        if not self.sampling.events:
-            return None
-        in_control = self.sampling.events.pull[:, 1] * self.worth < 0
-        return np.where(in_control, probabilities[0] / (len(self.arms) - 1), probabilities).T
+        if not (events := next(filter(None, self.events), None)):
+            return probabilities
+        return np.where(
+            events.pull[:, 0] < 0, probabilities[0] / (len(probabilities) - 1), probabilities
+        )
 
     def over_random(self, probabilities: Floats) -> Json:
         """Against the same shares given at random: the covariance of chance and gain."""
@@ -85,15 +105,32 @@ class Payoffs:
         tilt = probabilities - (probabilities @ share)[:, None]
         tilt[np.ptp(probabilities, axis=1) == 0] = 0
         centred = self.gains - (self.gains @ share)[:, None]
-        return self.sampling.mean(np.einsum("ar,ar->r", tilt, centred), tilt.T)
+        return self._mean(_mixed(tilt, centred), tilt, self.stakes.worth).json()
+
+
+def _mixed(probabilities: Floats, values: Floats) -> Floats:
+    return np.einsum("ar,ar->r", probabilities, values)
 
 
 def comparison(kind: str, against: str, difference: Json) -> Json:
     return {"kind": kind, "against": against, **difference, "verdict": verdict(difference)}
 
 
+def broken_limits(judged: Json, stakes: Stakes) -> list[Notice]:
+    notices = []
+    for at, most in stakes.limits.items():
+        change = judged["outcomes"][name := stakes.outcomes[at]]
+        if (change["lower"] or 0) > most:
+            message = (
+                f"On these rows {quoted(name)} rises by {change['estimate']:.3g} a row, clearly "
+                f"more than its limit of {most:g}."
+            )
+            notices.append(notice("limit_exceeded", message, outcome=name))
+    return notices
+
+
 def conclusion(judged: Json, limited: bool) -> str:
-    """The verdicts of `Payoffs.judge` in a sentence. A budget rules out one arm for all."""
+    """The verdicts of `Payoffs.judge` in a sentence. A cap rules out one arm for all."""
     versus = {entry["kind"]: entry for entry in judged["versus"]}
     rivals = [entry for entry in judged["versus"] if entry["kind"] in ("nobody", "arm")]
     arm, share = max(judged["shares"].items(), key=lambda item: item[1])

@@ -16,11 +16,12 @@ from engine.designs.design import Design
 from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
 from engine.designs.sample.sample import Sample
-from engine.designs.scores import Scores, Signal
+from engine.designs.scores import Amounts, Scores, Signal
 from engine.designs.slopes import slope_signal, treatment_residuals
 from engine.designs.support import absent_arms
 from engine.learners.task import Task, Tuned, combine
 from engine.model.join import join
+from engine.model.links import mean_of
 from engine.model.moments import Moments, mean_moments
 from engine.model.predictors import Fixed
 
@@ -35,7 +36,8 @@ class Arms(Design):
 
     assignment: Assignment
     # Of the outcome on covariates and arm. It takes inputs `extended` by the arm.
-    outcome_model: Tuned
+    # None where another design brings `expected`, only to have it scored.
+    outcome_model: Tuned | None
     expected: Floats  # (rows, arms): the outcome under each arm
     # The fixed effects' part of it, which the outcome model does not hold.
     offset: Floats | float
@@ -51,7 +53,7 @@ class Arms(Design):
         cls,
         fitter: Fitter,
         assignment: Assignment,
-        model: Tuned,
+        model: Tuned | None,
         expected: Floats,
         offset: Floats | float,
     ) -> Self:
@@ -83,6 +85,11 @@ class Arms(Design):
         """μ_0 + 1{T = 0} (Y − μ_0) / e_0, whose mean is the outcome under control."""
         given, expected = self.sample.indicators[:, 0], self.expected[:, 0]
         return expected + given * (self.sample.outcome - expected) / self.assignment.divisors[:, 0]
+
+    def unchanged(self, effects: Floats, usual: Floats | float) -> Floats:
+        """Effects that vary with a confounder would leave part of themselves behind."""
+        scored = self.sample.averages_out and not self.sample.logged and not self.lacking.any()
+        return self.control_scores() if scored else super().unchanged(effects, usual)
 
     def pull(self) -> Floats:
         chance, given = self.assignment.divisors, self.sample.indicators
@@ -168,7 +175,16 @@ class Arms(Design):
             for size, count in zip(sizes.sum(axis=0), counts, strict=True)
         ]
         events = self.events(factors[0] - factors[1])
-        return Scores(numerator, lacking, tilt, arm=sample.arm, about=about, events=events)
+        baseline, expected = tilt * self.expected[:, :1], self.expected
+        if sample.logged:
+            moved = (sample.treatment * (expected[:, 1:] - expected[:, :1])).sum(axis=1)
+            baseline = tilt * mean_of(sample.outcome - moved, "log")[:, None]
+        else:
+            baseline += factors[1] * (sample.outcome - expected[:, 0])[:, None]
+        amounts = Amounts(baseline, logs=sample.logged)
+        return Scores(
+            numerator, lacking, tilt, arm=sample.arm, about=about, events=events, amounts=amounts
+        )
 
     def findings(self) -> tuple[Json, list[Notice]]:
         return self.assignment.findings(self.sample.arms)

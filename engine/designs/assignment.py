@@ -10,7 +10,7 @@ from engine.core.errors import Notice, notice
 from engine.core.sampling import Json, effective_size
 from engine.designs.fitter import Fitter
 from engine.designs.sample.sample import Sample
-from engine.designs.stated import check_stated, check_unforeseen
+from engine.designs.stated import check_chosen, check_stated, check_unforeseen
 from engine.designs.support import POOR_OVERLAP, absent_arms, share_lacking, thin_arms
 from engine.learners.levels import Levels
 from engine.learners.task import Tuned
@@ -37,7 +37,7 @@ class Assignment:
 
     @property
     def known(self) -> bool:
-        return self.sample.propensity is not None
+        return self.sample.propensity is not None or self.sample.chosen is not None
 
     @property
     def thin(self) -> Bools:
@@ -98,6 +98,10 @@ def pair_models(fitter: Fitter) -> list[Tuned]:
 
 
 def assign(fitter: Fitter) -> Assignment:
+    return fitter.once("assignment", lambda: _assign(fitter))
+
+
+def _assign(fitter: Fitter) -> Assignment:
     sample, stated, models = fitter.sample, fitter.sample.propensity, None
     if stated is not None:
         check_stated(sample, stated, fitter.columns, fitter.run)
@@ -115,7 +119,12 @@ def assign(fitter: Fitter) -> Assignment:
     if stated is None:
         used = np.maximum(estimated, floors(sample))
         calibrated = None
-        if models and isinstance(fitter.learners.treatment, Stack):
+        if sample.chosen is not None:
+            check_chosen(sample, sample.chosen)
+            others = used * (1 - sample.indicators)
+            others *= ((1 - sample.chosen) / others.sum(axis=1))[:, None]
+            calibrated = others + sample.indicators * sample.chosen[:, None]
+        elif models and isinstance(fitter.learners.treatment, Stack):
             calibrated = np.maximum(_calibrated(sample, estimated), floors(sample))
         return Assignment(sample, estimated, used, models, by_chance, calibrated)
     check_unforeseen(sample, stated, estimated)

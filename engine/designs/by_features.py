@@ -28,13 +28,13 @@ class Trend(NamedTuple):
 def by_features(fitter: Fitter, target: Floats, weight: Floats, labels: bool = True) -> Trend:
     """With `labels`, each label of a long list gets a shift of its own."""
     (task,) = fitter.effect_tasks(target[:, None], weight[:, None])
-    parts: list[Predictor] = [constant(np.array([task.mean]), fitter.sample.feature_count)]
+    mean, parts = constant(np.array([task.mean]), fitter.sample.feature_count), list[Predictor]()
     errors: list[Predictor] = []
     if fitter.sample.feature_count and np.ptp(target[task.used]):
         some = task.take(some_rows(task.used, _ROWS, fitter.run.random("trend")))
         found = smooth.posterior(replace(some, sparse=False), fitter.run)
-        parts, errors = [found.mean], [found.spread]
-    fitted = predict(parts[0], fitter.features)[:, 0]
+        mean, errors = found.mean, [found.spread]
+    fitted = predict(mean, fitter.features)[:, 0]
     for column in fitter.long_lists.tolist() if labels else ():
         count = int(fitter.columns[column].bounds[1]) + 2
         label = label_rows(fitter.features.values[:, column], count - 1)
@@ -42,10 +42,8 @@ def by_features(fitter: Fitter, target: Floats, weight: Floats, labels: bool = T
         parts.append(ByLabel(column, own.mean[:, None]))
         errors.append(ByLabel(column, np.sqrt(own.variance)[:, None]))
         fitted += own.mean[label]
-    parts.append(
-        constant(
-            np.array([gap := np.average(target - fitted, weights=weight)]),
-            fitter.sample.feature_count,
-        )
+    gap = np.average(target - fitted, weights=weight)
+    mean = replace(mean, bias=mean.bias + gap)
+    return Trend(
+        Sum.of([mean, *parts], [1] * (1 + len(parts))) if parts else mean, errors, fitted + gap
     )
-    return Trend(Sum.of(parts, [1] * len(parts)), errors, fitted + gap)

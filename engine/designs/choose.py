@@ -8,9 +8,11 @@ from engine.designs.instrument import Instrument
 from engine.designs.linked import Linked
 from engine.designs.rollout import Rollout
 from engine.designs.slopes import Slopes
+from engine.designs.survival import uncensored
 
 
 def cross_fit(fitter: Fitter, run: Run) -> Design:
+    fitter = uncensored(fitter)
     if fitter.sample.instrument is not None:
         return Instrument.fit(fitter, run)
     if fitter.sample.period is not None:

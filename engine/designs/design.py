@@ -87,9 +87,9 @@ class Design(ABC):
         """Each row's outcome, on the scale on which effects add."""
         return self.sample.outcome
 
-    def control_scores(self) -> Floats | None:
-        """Of the outcome under control, if the data can tell what giving each arm would earn."""
-        return None
+    def unchanged(self, effects: Floats, usual: Floats | float) -> Floats:
+        """A noisy view of each row's index under control, or at the `usual` treatment."""
+        return self.index() - self.bend - (effects * (self.sample.treatment - usual)).sum(axis=1)
 
     def partially_linear(self) -> Residuals:
         return self.residuals

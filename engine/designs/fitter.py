@@ -1,5 +1,6 @@
 """A sample made ready for learners: its folds, its bins, and the tasks that can be set on it."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -50,7 +51,7 @@ class Fitter:
     # If learners see only some rows: those, and how many rows each stands for, with mean 1.
     taught: tuple[Ints, Floats] | None
     levels: Levels | None  # of the fixed effects
-    # What has been learnt of the treatments and instruments, which several outcomes share.
+    # See `once`.
     kept: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
@@ -92,6 +93,13 @@ class Fitter:
         return cls(
             sample, run, learners, fold, binning, features, covariates, columns, taught, levels
         )
+
+    def once(self, name: str, learn: Callable[[], Result]) -> Result:
+        """What several outcomes share is learnt by the first that needs it."""
+        with self.kept.setdefault((name, "lock"), threading.Lock()):
+            if name not in self.kept:
+                self.kept[name] = learn()
+        return self.kept[name]
 
     def task(self, target: Floats, rows: Floats | float = 1.0) -> Task:
         """Predicting `target` from the covariates, with a factor on the sampling weights."""

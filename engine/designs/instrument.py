@@ -15,11 +15,12 @@ from engine.designs.assignment import assign
 from engine.designs.design import Design, variance_weighted
 from engine.designs.fitter import Fitter
 from engine.designs.residuals import Residuals
-from engine.designs.scores import Scores, Signal
+from engine.designs.scores import Amounts, Scores, Signal
 from engine.designs.slopes import treatment_residuals, unclipped, varying
 from engine.designs.spread import clearly_leads
 from engine.designs.support import WEAK_F
 from engine.designs.two_stage import blended, joint_f, overidentification
+from engine.model.links import mean_of
 
 # Of the mean strength. Rows under it have a weight near 0 in any case.
 _WEAKEST = 0.25
@@ -95,7 +96,19 @@ class Instrument(Design):
             denominator = moved * own.treatment
             numerator = own.constant * denominator + moved * own.noise(own.constant)[:, None]
         about, events = unclipped(self.sample), self.events(moved)
-        return Scores(numerator, lacking, denominator, first_stage, about=about, events=events)
+        scores = Scores(numerator, lacking, denominator, first_stage, about=about, events=events)
+        return scores if self.sample.arm is None else replace(scores, amounts=self._amounts(moved))
+
+    def _amounts(self, moved: Floats) -> Amounts:
+        """The instrument takes the compliers, and so their outcomes, away from the untreated."""
+        sample, own = self.sample, self.residuals
+        seen, expected = (
+            mean_of(each, "log" if sample.logged else None)
+            for each in (sample.outcome, sample.outcome - own.outcome)
+        )
+        untreated = 1 - sample.treatment[:, 0]
+        left = seen * untreated - expected * (untreated + own.treatment[:, 0])
+        return Amounts(-moved * left[:, None], moved * own.treatment, logs=sample.logged)
 
     def findings(self) -> tuple[Json, list[Notice]]:
         found, notices = self.offers[0].findings() if self.offers else ({}, [])

@@ -6,6 +6,7 @@ that mean and v its slope in the index, and T̃ be T less its v-weighted expecta
 outcome θ̂·T̃ + (Y − μ) / v and the weight v. Errors are sandwiches, so no variance is assumed.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -16,6 +17,7 @@ from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import Notice
 from engine.core.run import Run
 from engine.core.sampling import Json
+from engine.designs.arms import Arms
 from engine.designs.assignment import Assignment, assign
 from engine.designs.by_features import by_features
 from engine.designs.fitter import Fitter
@@ -23,7 +25,7 @@ from engine.designs.newton import Working, levels_of, settle, start, working
 from engine.designs.residuals import Residuals
 from engine.designs.sample.fixed_effects import finest
 from engine.designs.sample.sample import Sample
-from engine.designs.scores import Signal
+from engine.designs.scores import Amounts, Scores, Signal
 from engine.designs.slopes import Slopes, slope_signal, treatment_residuals
 from engine.model.inputs import Inputs
 from engine.model.links import mean_of, slope_of
@@ -108,6 +110,26 @@ class Linked(Slopes):
     def pull(self) -> Floats:
         return super().pull() / self._working.weight[:, None]
 
+    def estimands(self, pilot: Floats | None = None) -> Iterator[tuple[str, Scores]]:
+        """Arms also get their effects on the mean itself, which a lift or a policy needs."""
+        sample, assignment = self.sample, self.fitted.assignment
+        if assignment is None:
+            yield from super().estimands(pilot)
+            return
+        plain = Arms.of(self.fitter, assignment, None, _arm_means(sample, self.fitted), 0.0)
+        gains, exposure = (
+            plain.estimands(),
+            np.exp(sample.exposure + np.zeros(sample.rows))[:, None],
+        )
+        for name, scores in super().estimands(pilot):
+            gain = next(own for estimand, own in gains if estimand == name)
+            assert gain.amounts
+            units = exposure * (
+                np.ones(sample.effects) if gain.denominator is None else gain.denominator
+            )
+            amounts = Amounts(gain.amounts.baseline, gain=replace(gain, denominator=units))
+            yield name, replace(scores, amounts=amounts)
+
     def unexplained(self) -> tuple[Floats, Floats]:
         left, known = self.sample.outcome - self._working.mean, self.fitted.assignment
         return left, self.sample.treatment - known.raw[:, 1:] if known else self.residuals.treatment
@@ -182,13 +204,17 @@ def _separated(sample: Sample) -> Bools:
     return apart
 
 
+def _arm_means(sample: Sample, fit: _Fit) -> Floats:
+    """(rows, arms), control first."""
+    control = fit.index + sample.exposure - (fit.pilot * sample.treatment).sum(axis=1)
+    return mean_of(control[:, None] + np.c_[np.zeros(sample.rows), fit.pilot], sample.link)
+
+
 def _treatment(fitter: Fitter, fit: _Fit, weight: Floats) -> Floats:
     """T̃ under these weights. With arms, its expectation follows from their propensities."""
     sample, moved = fitter.sample, fit.treatment
     if fit.assignment:
-        control = fit.index + sample.exposure - (fit.pilot * sample.treatment).sum(axis=1)
-        each = control[:, None] + np.c_[np.zeros(sample.rows), fit.pilot]
-        odds = fit.assignment.raw * slope_of(mean_of(each, sample.link), sample.link).clip(1e-200)
+        odds = fit.assignment.raw * slope_of(_arm_means(sample, fit), sample.link).clip(1e-200)
         moved = sample.treatment - odds[:, 1:] / odds.sum(axis=1, keepdims=True)
     levels = levels_of(fitter, weight)
     return np.column_stack([levels.within(own) for own in moved.T])

@@ -24,9 +24,10 @@ from engine.designs.newton import settle, shortened, start, working
 from engine.designs.residuals import Residuals
 from engine.designs.sample.periods import turns
 from engine.designs.sample.sample import Sample
-from engine.designs.scores import Scores, Signal
+from engine.designs.scores import Amounts, Scores, Signal
 from engine.designs.support import thin_arms
 from engine.learners.levels import Levels
+from engine.model.links import mean_of
 from engine.model.moments import Moments, mean_moments
 from engine.spec.learners import Stack
 from engine.table.wording import counted
@@ -44,6 +45,7 @@ class Rollout(Design):
     since: Floats  # periods since the unit's start; −∞ if it never starts
     imputation: Imputation
     thin: Bools  # rows with features that treated rows (almost) never have
+    untreated: Floats  # each row's index without the treatment
     gains_from_pilot = False
 
     @classmethod
@@ -74,7 +76,7 @@ class Rollout(Design):
             heard * (effect + through.sum()), heard[:, None].astype(float), sample.weight * weight
         )
         lacking = np.c_[np.zeros(sample.rows, bool), ~heard]
-        return cls(fitter, residuals, lacking, since, imputation, thin)
+        return cls(fitter, residuals, lacking, since, imputation, thin, index)
 
     def signal(self, pilot: Floats | None = None) -> Signal:
         return Signal(self.residuals.outcome[:, None], self.residuals.weight[:, None])
@@ -93,7 +95,26 @@ class Rollout(Design):
         own, nowhere = self.residuals, np.zeros(self.lacking.shape, bool)
         about = [{"effective_size": effective_size(own.weight), "clipped_rows": 0}]
         numerator = self._lift * own.outcome[:, None]
-        yield "att", Scores(numerator, nowhere, self._lift, about=about, imputation=self.imputation)
+        scores = Scores(numerator, nowhere, self._lift, about=about, imputation=self.imputation)
+        yield "att", replace(scores, amounts=self._amounts())
+
+    def _amounts(self) -> Amounts:
+        sample, treated = self.sample, self.residuals.treatment
+        if not (sample.link or sample.logged):
+            return Amounts(self._lift * (sample.outcome - self.residuals.outcome)[:, None])
+        exposed = treated * np.reshape(np.exp(sample.exposure), (-1, 1))
+        return Amounts(exposed * mean_of(self.unchanged(), "log")[:, None], exposed, logs=True)
+
+    def unchanged(self, effects: Floats | None = None, usual: Floats | float = 0.0) -> Floats:
+        """The untreated rows' noise stands in for the treated ones': a log's mean needs it."""
+        if self.sample.link:
+            return self.untreated
+        noise = (
+            np.log(np.mean(np.exp(self.imputation.left[self.since < 0])))
+            if self.sample.logged
+            else 0
+        )
+        return np.where(self.since < 0, self.sample.outcome, self.untreated + noise)
 
     def findings(self) -> tuple[Json, list[Notice]]:
         if not (count := int(np.count_nonzero((self.since >= 0) & self.lacking[:, 1]))):

@@ -16,6 +16,18 @@ class Signal(NamedTuple):
     weight: Floats
 
 
+class Amounts(NamedTuple):
+    """An estimand of arms in the outcome's original units, from which its relative lift follows."""
+
+    # The outcome under control is Σ baseline / Σ denominator. Both are (rows, 1 or effects).
+    baseline: Floats
+    denominator: Floats | None = None  # None is that of the effect
+    # The effect in those units, where it is fitted through a link.
+    gain: "Scores | None" = None
+    # Whether the effect is a log ratio, and so all that the lift needs.
+    logs: bool = False
+
+
 @dataclass(frozen=True)
 class Scores:
     """One estimand. Over any group of rows it is the weighted Σ numerator / Σ denominator."""
@@ -35,3 +47,9 @@ class Scores:
     shared: float = 0.0
     # Of a rollout: what its untreated rows add to each average's error.
     imputation: Imputation | None = None
+    amounts: Amounts | None = None
+
+    @property
+    def choices(self) -> "Scores":
+        """Those that a policy is valued by: under a link, in original units."""
+        return (self.amounts and self.amounts.gain) or self

@@ -168,9 +168,8 @@ def unclipped(sample: Sample) -> list[Json]:
 
 def varying(fitter: Fitter, column: Floats, name: str) -> Floats:
     """The residual of a treatment or an instrument."""
-    if name not in fitter.kept:
-        fitter.kept[name] = column - fitter.regress(fitter.learners.treatment, column)
-    residual = fitter.kept[name]
+    learner = fitter.learners.treatment
+    residual = fitter.once(f"residual of {name}", lambda: column - fitter.regress(learner, column))
     if residual.var() < 1e-4 * _to_learn(fitter, column):
         raise InputError(
             "no_variation",

@@ -56,6 +56,19 @@ def check_unforeseen(sample: Sample, shares: Floats, estimated: Floats) -> None:
             raise _refusal(sample, f"by {gap / error:.0f} standard errors", remedy)
 
 
+def check_chosen(sample: Sample, chosen: Floats) -> None:
+    """If every row could get every arm, each arm's rows stand for all, by their inverse chances."""
+    for name, given in zip(sample.arms, sample.indicators.T, strict=True):
+        stood, error, *_ = sample.sampling.ratio(given / chosen)
+        if abs(stood - 1) > _CLEARLY * max(error, given.sum() ** -0.5) + 0.05:
+            raise InputError(
+                "wrong_propensity",
+                f"By the chosen arm's probabilities, the rows of {quoted(name)} stand for "
+                f"{stood:.0%} of all rows, and not 100%. Correct the column, or remove the rows "
+                "that could not have had every arm.",
+            )
+
+
 def _foresees(values: Array, surprise: Floats, units: float) -> float:
     """The largest share of an arm's variance that equal values explain, beyond chance."""
     group = np.unique(values, return_inverse=True)[1]

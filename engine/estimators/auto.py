@@ -81,7 +81,7 @@ def _weigh(design: Design, pilot: Floats | None, run: Run) -> list[_Effect]:
 
     def one(index: int) -> _Effect:
         task, own = precise[index], on_signal(precise[index], scale, run)
-        if arms:
+        if arms and arms.outcome_model:
             for name, contrast in (
                 ("s_learner", s_learner.contrast(arms.outcome_model, sample.effects, index + 1)),
                 ("t_learner", t_learner.contrast(arm_models, index + 1)),

@@ -17,6 +17,7 @@ def fit(design: Arms, options: SLearner, replicates: int | None, run: Run) -> Es
     if design.fitter.levels:
         task = beside_arms(design.outcome_task(), design.sample)
         model = design.fitter.learn(options.learners.outcome, task)
+    assert model
     contrasts = contrast(model, count, *range(1, count + 1))
     effects = on_features(design, contrasts, options.learners.final, run)
     return replicate(design, effects, replicates, run)

@@ -79,13 +79,19 @@ def _within_cells(design: Arms) -> tuple[Arms, Bools]:
 
     # Known probabilities may differ within a cell; where they do not, they cancel.
     assignment = design.assignment
-    known = assignment.raw if assignment.known else 1.0
+    known = assignment.divisors if assignment.known else 1.0
     weight = indicators * sample.weight[:, None] / known
     total = totals(weight)
     present, shares = total > 0, known * total / totals(sample.weight[:, None])
     # A share is no model's guess, so only the zeros, which no row divides by, are replaced.
     used = np.where(present, shares, assignment.used)
-    raw = used if assignment.known else shares.clip(1e-12)
+    raw = (
+        assignment.raw
+        if sample.chosen is not None
+        else used
+        if assignment.known
+        else shares.clip(1e-12)
+    )
     within = replace(assignment, used=used, raw=raw, calibrated=None)
     # Where a cell lacks an arm, the outcome model stands in. Few such rows are tolerated.
     sums = totals(weight * sample.outcome[:, None])

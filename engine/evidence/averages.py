@@ -16,6 +16,7 @@ from engine.core.sampling import (
     Interval,
     Json,
     Sampling,
+    fieller,
     freedom,
     jackknifed,
     number,
@@ -28,6 +29,7 @@ from engine.designs.support import TOLERATED, WEAK_F
 # A group's average needs this many rows of each arm, or else it only echoes the outcome model.
 _LEAST_ROWS = 5
 _MAX_CELLS = 50_000_000
+NO_LIFT: Json = {"baseline": None, "relative": None}
 
 
 def average_effects(
@@ -37,8 +39,9 @@ def average_effects(
     everyone, entries = Groups(np.zeros(sampling.rows, np.int64), sampling), []
     for estimand, scores in estimands:
         for effect, (name, about) in enumerate(zip(names, scores.about, strict=True), start=1):
-            numbers = everyone.averages(scores, effect).combine(np.ones(1))
-            numbers["level"] = sampling.level
+            found = everyone.averages(scores, effect)
+            numbers = found.combine(np.ones(1)) | {"level": sampling.level}
+            numbers |= everyone.lifts(scores, found, effect)[0] if scores.amounts else {}
             entries.append({"estimand": estimand, "treatment": name} | numbers | about)
     return sorted(entries, key=lambda entry: entry["estimand"] != headline)
 
@@ -50,6 +53,10 @@ class Averages:
     dof: Floats
     reliable: Bools
     level: float
+
+    def interval(self, group: int) -> Interval:
+        error = max(self.covariance[group, group], 0) ** 0.5
+        return Interval(self.estimates[group], error, self.dof[group], self.level)
 
     def combine(self, weights: Floats) -> Json:
         used = np.flatnonzero(weights)
@@ -113,6 +120,52 @@ class Groups:
             unseen = events.unseen(self.sampling.share * (own - other), self.of_row)
             spread = spread + self.sampling.inflation * np.diag(unseen / totals**2)
         return Averages(estimates, spread, dof, reliable, self.sampling.level)
+
+    def lifts(self, scores: Scores, found: Averages, effect: int, base: int = 0) -> list[Json]:
+        """Per group, the outcome under the arm `base`, and the effect `found` as a share of it."""
+        if not (amounts := scores.amounts):
+            return [NO_LIFT] * self.count
+        own, reliable = amounts.gain or scores, found.reliable
+        if amounts.gain:
+            found = self.averages(own, effect, base)
+            reliable = reliable & found.reliable
+
+        def column(values: Floats | None) -> Floats | float:
+            return 1.0 if values is None else values[:, min(max(effect, base), values.shape[1]) - 1]
+
+        scale = column(own.denominator)
+        over = scale if amounts.denominator is None else column(amounts.denominator)
+        gain, step = (own.numerator[:, k - 1] if k else 0.0 for k in (effect, base))
+        level = column(amounts.baseline) + (0 if amounts.logs else step)
+        baseline = Averages(*self._ratios(level, over, reliable), reliable, found.level)
+        if amounts.logs:
+            means = baseline.estimates * np.exp(self._ratios(step, scale, reliable)[0])
+            bounded = (found.interval(group).json() for group in range(self.count))
+            ratios = [
+                {key: number(np.expm1(each[key] or 0)) for key in ("estimate", "lower", "upper")}
+                for each in bounded
+            ]
+        else:
+            # Each row's influence on both averages, as one numerator whose variance is their sum's.
+            gain, means = gain - step, baseline.estimates
+            parts = [
+                (top - mean[self.of_row] * bottom)
+                / np.where(reliable, self.sums(bottom), 1)[self.of_row]
+                for top, mean, bottom in ((gain, found.estimates, scale), (level, means, over))
+            ]
+            first, second, both = (
+                np.diag(self._ratios(each, 1.0, reliable)[1])
+                for each in (*parts, parts[0] + parts[1])
+            )
+            linked = ((both - first - second) / (2 * np.sqrt(first * second) + 1e-300)).clip(-1, 1)
+            ratios = [
+                fieller(found.interval(group), baseline.interval(group), linked[group])  # type: ignore[misc]
+                for group in range(self.count)
+            ]
+        return [
+            {"baseline": number(mean), "relative": ratio} if sound else NO_LIFT
+            for mean, ratio, sound in zip(means, ratios, reliable, strict=True)
+        ]
 
     def moved(self, scores: Scores) -> Bools:
         """Whether an instrument clearly moves each group's treatment. True without one."""

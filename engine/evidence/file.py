@@ -3,7 +3,7 @@
 The file holds scores and row numbers, never features: those stay in the dataset.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,13 +16,15 @@ from engine.core.arrays import Array, Floats, Ints
 from engine.core.sampling import Events, Sampling
 from engine.designs.imputation import Imputation
 from engine.designs.sample.prepare import Prepared
-from engine.designs.scores import Scores
+from engine.designs.scores import Amounts, Scores
 from engine.designs.support import thin_arms
 from engine.evidence.seen import Seen
 from engine.model.model import Model
 from engine.table.schema import FeatureSchema
 
 FILE = "evidence.safetensors"
+# Starts the names of the scores in original units, where the effects have a link.
+_GAIN = "gain_"
 
 
 def arrays_of(
@@ -34,8 +36,6 @@ def arrays_of(
     arrays: dict[str, Array] = {
         "rows": prepared.rows.astype(np.uint32),
         "holdout": prepared.holdout.astype(np.uint32),
-        "scores": scores.numerator,
-        "lacking": scores.lacking,
         "clusters": sample.clusters.astype(np.uint32),
         "seen_contents": seen.contents,
         "seen_ids": seen.ids,
@@ -44,11 +44,26 @@ def arrays_of(
     }
     if sample.fixed_effects:
         arrays["inflation"] = np.array([sample.sampling.inflation])
+    if np.ptp(sample.weight):
+        arrays["weight"] = sample.weight
+    if scores.choices.control is not None:
+        arrays |= {"folds": folds.astype(np.uint8), "out_of_fold": out_of_fold}
+    if amounts := scores.amounts:
+        # Without a link or a log, the baseline of arms is their control's scores.
+        if amounts.logs or scores.choices.control is None:
+            arrays["baseline"] = amounts.baseline
+        if amounts.gain:
+            arrays |= {_GAIN + name: array for name, array in _score_arrays(amounts.gain).items()}
+        elif amounts.denominator is not None:
+            arrays["baseline_over"] = amounts.denominator
+    return arrays | _score_arrays(scores)
+
+
+def _score_arrays(scores: Scores) -> dict[str, Array]:
+    arrays: dict[str, Array] = {"scores": scores.numerator, "lacking": scores.lacking}
     if events := scores.events:
         arrays |= {"pull": events.pull.astype(np.float32), "event_size": np.array([events.size])}
         arrays["shortfall"] = events.shortfall
-    if np.ptp(sample.weight):
-        arrays["weight"] = sample.weight
     if scores.first_stage is not None:
         arrays["first_stage"] = scores.first_stage
     if scores.denominator is not None:
@@ -59,7 +74,6 @@ def arrays_of(
         }
     if scores.arm is not None and scores.control is not None:
         arrays |= {"arm": scores.arm.astype(np.uint8), "control_scores": scores.control}
-        arrays |= {"folds": folds.astype(np.uint8), "out_of_fold": out_of_fold}
     return arrays
 
 
@@ -109,9 +123,22 @@ class Evidence:
         return Sampling(weight, clusters, inflation=1.0 if inflation is None else inflation[0])
 
     def scores(self, model: Model) -> Scores:
+        scores, baseline = self._scores(model, ""), self._optional("baseline")
+        gain = None if self._optional(_GAIN + "arm") is None else self._scores(model, _GAIN)
+        logs = model.spec.measured.is_log and not gain
+        if not logs and (control := (gain or scores).control) is not None:
+            baseline = control[:, None]
+        if baseline is None:
+            return scores
+        return replace(
+            scores, amounts=Amounts(baseline, self._optional("baseline_over"), gain, logs)
+        )
+
+    def _scores(self, model: Model, prefix: str) -> Scores:
         names = "lacking", "compliance", "first_stage", "arm", "control_scores", "propensity"
-        lacking, compliance, first_stage, arm, control, propensity = map(self._optional, names)
-        scores = self.array("scores")
+        found = (self._optional(prefix + name) for name in names)
+        lacking, compliance, first_stage, arm, control, propensity = found
+        scores = self.array(prefix + "scores")
         # Files beside models of formats 1 and 2 have no `first_stage` and no `lacking`.
         if compliance is not None and compliance.ndim == 1:
             compliance, first_stage = compliance[:, None], np.ones((len(scores), 1))
@@ -126,8 +153,10 @@ class Evidence:
             imputation = Imputation(
                 *(self.array(f"imputation_{f.name}") for f in fields(Imputation))
             )
-        if (pull := self._optional("pull")) is not None:
-            events = Events(pull, self.array("shortfall"), self.array("event_size")[0])
+        if (pull := self._optional(prefix + "pull")) is not None:
+            events = Events(
+                pull, self.array(prefix + "shortfall"), self.array(prefix + "event_size")[0]
+            )
         shared = 0.0 if imputation else model.shared_variance
         return Scores(
             scores, lacking, compliance, first_stage, arm, control, (), events, shared, imputation

@@ -22,7 +22,7 @@ def check_mean_effects(model: Model, what: str) -> None:
 def has_choices(model: Model) -> bool:
     """Whether the data can tell what giving each arm would earn."""
     spec = model.spec
-    special = spec.instruments or spec.rollout or spec.measured.link or len(spec.outcomes) > 1
+    special = spec.instruments or spec.rollout or any(part.exposure for part in spec.outcomes)
     return bool(model.arms) and not special
 
 

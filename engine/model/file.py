@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 import engine.model.cells
 import engine.model.forest  # these define parts that a file can name
@@ -20,10 +20,11 @@ from engine.model.curve import Curve
 from engine.model.effects import Allowance
 from engine.model.inputs import Binning
 from engine.model.joint import Joint
+from engine.model.marginals import Marginals
 from engine.model.model import Model
 from engine.model.parts import PARTS, require
 from engine.model.predictors import constant
-from engine.spec.spec import ModelSpec
+from engine.spec.spec import Link, ModelSpec
 from engine.table.schema import FeatureSchema
 
 # Each format adds to the one before: 2 the part `Picked`, and 3 the fields that have defaults.
@@ -40,8 +41,10 @@ _PART_FIELDS = (
     "usual",
     "baseline",
     "curve",
+    "held",
+    "marginals",
 )
-_SHARED = {"features", "binning", "doses", "usual"}
+_SHARED = {"features", "binning", "doses", "usual", "marginals"}
 _DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U32": "<u4", "U8": "u1", "BOOL": "?"}
 
 
@@ -85,6 +88,10 @@ class _Manifest(BaseModel):
     usual: dict[str, Any] | None = None
     baseline: dict[str, Any] | None = None
     curve: dict[str, Any] | None = None
+    baseline_link: Link | None = None
+    outcome_range: tuple[FiniteFloat, FiniteFloat | None] | None = None
+    held: dict[str, Any] | None = None
+    marginals: dict[str, Any] | None = None
 
 
 class _JointManifest(BaseModel):
@@ -197,11 +204,19 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
         seen = manifest.diagnostics["treatment_range"]
         ends = [float(each[end]) for end in ("minimum", "maximum") for each in seen]
         fields["doses"] = constant(np.array(ends), len(manifest.features.names))
+    if manifest.marginals is None:
+        # Nor was more known of the features than their medians and commonest labels.
+        typical = [[feature.median or 0.0 for feature in manifest.features.features]]
+        fields["marginals"] = Marginals(np.array(typical))
     model = Model(**fields)
     require(isinstance(model.binning, Binning), "the binning is missing")
     widths = model.binning.check()
     require(widths.values == len(model.schema.names), "the features do not match")
-    model.predictor.check(widths)
+    require(isinstance(model.marginals, Marginals), "the marginals are of the wrong kind")
+    for each in (model.predictor, model.marginals, model.held):
+        if each is not None:
+            each.check(widths)
+    require(model.held is None or model.held.outputs == 1, "the baseline does not match")
     require(model.predictor.effects == len(model.effects), "the effects do not match")
     require(len(model.scale or model.effects) == len(model.effects), "the scale does not match")
     for allowance, count in ((model.allowance, len(model.effects)), (model.baseline, 1)):
@@ -212,10 +227,15 @@ def _model(manifest: _Manifest, arrays: dict[str, Array]) -> Model:
     if model.curve is not None:
         require(isinstance(model.curve, Curve) and model.usual, "the curve is of the wrong kind")
         model.curve.check(widths)
-    for predictor, each in ((model.shift, 1), (model.doubt, 1), (model.doses, 2), (model.usual, 1)):
+    for predictor, count in (
+        (model.shift, 1),
+        (model.doubt, 1),
+        (model.doses, 2),
+        (model.usual, 1),
+    ):
         if predictor is not None:
             predictor.check(widths)
-            require(predictor.outputs == each * len(model.effects), "a part does not match")
+            require(predictor.outputs == count * len(model.effects), "a part does not match")
     return model
 
 

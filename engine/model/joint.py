@@ -10,6 +10,7 @@ import numpy as np
 from engine.core.arrays import Floats
 from engine.core.errors import Notice
 from engine.model.effects import PerEffect
+from engine.model.inputs import Inputs
 from engine.model.model import Model
 from engine.spec.spec import ModelSpec
 
@@ -22,7 +23,7 @@ class Joint(Model):
 
     @staticmethod
     def of(spec: ModelSpec, members: Sequence[Model]) -> "Joint":
-        first, names = members[0], [outcome.column for outcome in spec.outcomes]
+        first, names = members[0], spec.outcome_names
 
         def each(name: str) -> Any:
             return by_outcome(names, [getattr(member, name) for member in members])
@@ -37,6 +38,7 @@ class Joint(Model):
             first.interval_method,
             max_rows=first.max_rows and max(first.max_rows // len(members), 1),
             doses=first.doses,
+            marginals=first.marginals,
             average_effects=sorted(
                 each("average_effects"), key=lambda e: e["estimand"] != spec.estimand
             ),
@@ -58,8 +60,8 @@ class Joint(Model):
     def doubts(self) -> bool:
         return any(member.doubts for member in self.members)
 
-    def block(self, features: Floats, level: float, intervals: bool) -> Floats:
-        parts = [member.block(features, level, intervals) for member in self.members]
+    def block(self, inputs: Inputs, level: float, intervals: bool) -> Floats:
+        parts = [member.block(inputs, level, intervals) for member in self.members]
         for at, (member, part) in enumerate(zip(self.members, parts, strict=True)):
             if self.doubts and not member.doubts:
                 parts[at] = np.concatenate([part, np.zeros(part[:1].shape)])

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.core.arrays import Bools, Floats, Ints
-from engine.core.errors import InputError, Notice, notice
+from engine.core.errors import InputError, Notice
 from engine.core.kernel import kernel
 from engine.core.run import Run
 from engine.core.sampling import critical_value
 from engine.model.curve import Curve, packed
 from engine.model.effects import Allowance, Effects
-from engine.model.inputs import Binning
+from engine.model.inputs import Binning, Inputs
+from engine.model.links import mean_of
+from engine.model.marginals import Marginals
 from engine.model.predictors import Predictor
-from engine.spec.spec import ModelSpec
+from engine.model.shapley.explainer import Explainer
+from engine.spec.spec import Link, ModelSpec
 from engine.table.schema import FeatureSchema
-from engine.table.wording import LISTED_ROWS, row_list
+from engine.table.wording import naming
 
 _BLOCK = 1024
 # Warnings of the fit that change what every prediction means.
@@ -77,6 +80,12 @@ class Model:
     # See `engine.evidence.baseline`.
     usual: Predictor | None = None
     baseline: Allowance | None = None
+    # The link of the baseline's index, where the effects have none.
+    baseline_link: Link | None = None
+    outcome_range: tuple[float, float | None] | None = None
+    # That index alone, if effects must be clipped to keep the outcome's mean within its range.
+    held: Predictor | None = None
+    marginals: Marginals | None = None
     curve: Curve | None = None
     # See `engine.forest.weights`.
     replay: int | None = None
@@ -101,8 +110,48 @@ class Model:
     @cached_property
     def row_cost(self) -> float:
         """Rough microseconds per predicted row."""
-        parts = self.predictor, self.shift, self.allowance, self.doubt
+        parts = self.predictor, self.shift, self.allowance, self.doubt, self.held
         return 0.1 + sum(part.cost for part in parts if part)
+
+    @cached_property
+    def background(self) -> Inputs:
+        assert self.marginals
+        return self.binning(self.marginals.values)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """Of one outcome's effects."""
+        plain = np.eye(len(self.effects))
+        parts = [(self.predictor, plain * (self.scale or 1)), (self.shift, plain)]
+        return Explainer([p for p in parts if p[0]], self.estimate, self.row_cost, self.background)
+
+    @cached_property
+    def amount_explainer(self) -> Explainer:
+        """Of `in_amounts`."""
+        if not self.spec.measured.link:
+            return self.explainer
+
+        def amounts(inputs: Inputs) -> Floats:
+            return self.in_amounts(inputs, self.estimate(inputs).T).T
+
+        return Explainer([], amounts, self.row_cost, self.background)
+
+    def estimate(self, inputs: Inputs) -> Floats:
+        """(rows, effects), of one outcome."""
+        return self.block(inputs, 0.5, False)[0].T
+
+    def baseline_of(self, inputs: Inputs, threads: int = 1) -> Floats:
+        """(2, rows): the index of one outcome's baseline, and its variance."""
+        assert self.baseline
+        blocks = (inputs.take(slice(at, at + _BLOCK)) for at in range(0, inputs.rows or 1, _BLOCK))
+        return np.concatenate(Run(threads=threads).map(self.baseline, blocks), axis=1)[..., 0]
+
+    def in_amounts(self, inputs: Inputs, effects: Floats) -> Floats:
+        """(arms − 1, rows) effects on one outcome, from the scale of any link to its own."""
+        if not (link := self.spec.measured.link):
+            return effects
+        index = self.baseline_of(inputs)[0]
+        return mean_of(index + effects, link) - mean_of(index, link)
 
     @property
     def doubts(self) -> bool:
@@ -135,7 +184,7 @@ class Model:
         intervals = intervals and self.interval_method is not None
 
         def block(start: int) -> Floats:
-            return self.block(features[start : start + _BLOCK], level, intervals)
+            return self.block(self.binning(features[start : start + _BLOCK]), level, intervals)
 
         if len(features) <= _BLOCK:
             found = block(0)
@@ -148,26 +197,31 @@ class Model:
             found, doubted = found[:-1], found[-1] > 0
             if doubted.any():
                 unsupported = doubted
-                warnings.append(_naming("unsupported", unsupported))
+                warnings += _naming("unsupported", unsupported)
         if not np.isfinite(found).all():
             unknown = np.asarray(~np.isfinite(found).all(axis=0))
             found[:, unknown] = np.nan
-            warnings.append(_naming("unidentified", unknown))
+            warnings += _naming("unidentified", unknown)
         if intervals:
             return Prediction(found[0], found[1], found[2], found[3], warnings, unsupported)
         return Prediction(found[0], None, None, None, warnings, unsupported)
 
-    def block(self, features: Floats, level: float, intervals: bool) -> Floats:
+    def block(self, inputs: Inputs, level: float, intervals: bool) -> Floats:
         """(estimate, standard error, lower, upper) × effects × rows; the first alone if asked.
 
         Any `doubt` comes last.
         """
-        inputs = self.binning(features)
         estimate, variance = self.predictor.estimate(inputs, intervals)
         if self.scale:
             estimate, variance = estimate * self.scale, variance * np.square(self.scale)
         if self.shift:
             estimate = estimate + self.shift(inputs)
+        if self.held and self.outcome_range:
+            least, most = self.outcome_range[0], self.outcome_range[1] or np.inf
+            mean = np.minimum(
+                np.maximum(mean_of(self.held(inputs), self.baseline_link), least), most
+            )
+            estimate = np.minimum(np.maximum(estimate, least - mean), most - mean)
         low, high = self.bounds or (-np.inf, np.inf)
         if self.doubt:
             doubt = self.doubt(inputs)
@@ -189,11 +243,8 @@ class Model:
         return np.concatenate([found, doubt.T[None]]) if self.doubt else found
 
 
-def _naming(code: str, where: Bools) -> Notice:
-    rows = np.flatnonzero(where.any(axis=0))
-    first = rows[:LISTED_ROWS].tolist()
-    message = _ABOUT_ROWS[code].format(row_list(first, len(rows)))
-    return notice(code, message, rows=first, count=len(rows))
+def _naming(code: str, where: Bools) -> list[Notice]:
+    return naming(code, _ABOUT_ROWS[code], np.asarray(where.any(axis=0)))
 
 
 @kernel

@@ -89,7 +89,7 @@ class Affine:
     def __call__(self, inputs: Inputs) -> Floats:
         if isinstance(self.inner, Terms) and len(self.bias) == 1:
             return self.inner.sum(inputs, self.weights, self.bias[0])
-        return _multiply(self.inner(inputs), self.weights, self.bias)
+        return multiply(self.inner(inputs), self.weights, self.bias)
 
     def check(self, widths: Widths) -> None:
         self.inner.check(widths)
@@ -281,7 +281,7 @@ def _sum_leaves(
 
 
 @kernel
-def _multiply(left: Floats, weights: Floats, bias: Floats) -> Floats:
+def multiply(left: Floats, weights: Floats, bias: Floats) -> Floats:
     """left @ weights + bias. BLAS would round a single row differently from a batch."""
     out = np.empty((len(left), len(bias)))
     for row in range(len(left)):

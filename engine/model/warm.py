@@ -8,7 +8,9 @@ from engine.model.forest import MomentForest
 from engine.model.inputs import BINS, Binning
 from engine.model.model import bound
 from engine.model.orthogonal import predict as orthogonal
-from engine.model.predictors import TreeSum, constant
+from engine.model.predictors import Affine, Link, TreeSum, constant
+from engine.model.shapley.explainer import Explainer
+from engine.model.terms import LINE, Factor, Terms
 from engine.model.trees import Trees, pack
 
 
@@ -24,4 +26,7 @@ def warm_up() -> None:
     forest.estimate(inputs, False)
     orthogonal.warm_up(inputs)
     straight().between(ones, row, ones, ones)
+    network = Link(constant(ones, 1), "logistic")
+    lines = Affine.of(Terms.of([(Factor(0, LINE),)], np.ones((4, 1))), ones)
+    Explainer([(network, row + 1), (lines, row + 1)], network, 1, inputs)(inputs, row)
     bound(row, row, row, 1.0, 0.0, 1.0)

@@ -9,6 +9,8 @@ from engine.table.wording import counted, listed, quoted
 MIN_ARM_ROWS = 5
 # Logged probabilities are often rounded to two or three places: 0.33 three times passes.
 SUM_TOLERANCE = 0.0101
+# In place of an arm in `propensity`, unless an arm has this label.
+CHOSEN = "chosen"
 
 
 def order_arms(labels: Mapping[str, int], control: object = None) -> tuple[str, ...]:
@@ -40,6 +42,10 @@ def match_propensity(
 ) -> dict[str, float | str]:
     """Known probabilities under the arms' own labels, checked as far as numbers allow."""
     matched: dict[str, float | str] = {}
+    if CHOSEN in given and find_label(CHOSEN, arms) is None:
+        if len(given) > 1 or not isinstance(given[CHOSEN], str):
+            raise invalid_propensity('with `chosen` is one column, as in {"chosen": "chance"}.')
+        return dict(given)
     for key, value in given.items():
         position = find_label(key, arms)
         if position is None:

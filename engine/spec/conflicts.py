@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from engine.core.errors import InputError
 from engine.spec import options
+from engine.spec.arms import CHOSEN
 from engine.spec.learners import Stack
 from engine.table.summary import ColumnSummary, TableSummary
 from engine.table.wording import quoted
@@ -30,6 +31,11 @@ def check_options(spec: "ModelSpec") -> None:
         other = "an instrument" if spec.instruments else "a rollout"
         message = f"The {min(map(str, links))} link cannot be fitted with {other}. Remove `link`."
         raise InputError("unsupported", message, estimators=[])
+    if any(outcome.horizon for outcome in spec.outcomes):
+        quantiles = getattr(chosen, "quantiles", None)
+        if other := "`quantiles`" if quantiles else "a rollout" * spec.rollout:
+            message = f"A time to event cannot be fitted with {other}."
+            raise InputError("unsupported", message, estimators=[])
     has_sandwich = isinstance(chosen, options.DML | options.Stratified | options.CausalTree)
     if replicates and len(spec.clusters) > 1 and has_sandwich:
         raise InputError(
@@ -54,7 +60,8 @@ def check_options(spec: "ModelSpec") -> None:
             "or choose learners.outcome.",
         )
     # The X-learner's blend must be a function of the features, so it is learnt in any case.
-    known = isinstance(spec.propensity, dict) and not isinstance(chosen, options.XLearner)
+    known = isinstance(spec.propensity, dict) and CHOSEN not in spec.propensity
+    known &= not isinstance(chosen, options.XLearner)
     usual = type(chosen)().learners.treatment
     if known and not spec.instrument and chosen.learners.treatment != usual:
         raise InputError(

@@ -28,6 +28,9 @@ def check_roles(spec: ModelSpec) -> None:
         "the id": [spec.id_column],
         "an exposure": [outcome.exposure for outcome in spec.outcomes],
     }
+    # An event's column may also be an outcome of its own.
+    events = dict.fromkeys(outcome.event for outcome in spec.outcomes)
+    central += [("the event", e) for e in events if e is not None and e not in spec.outcome_names]
     taken = {name: role for role, names in others.items() for name in names}
     for role, name in central:
         if name in taken:
@@ -140,8 +143,22 @@ def _check_outcome(outcome: Outcome, columns: Mapping[str, ColumnSummary]) -> No
     if outcome.exposure:
         _check_numbers(columns[outcome.exposure], "an exposure")
         exposure = columns[outcome.exposure].minimum or 0
-    binary = column.type == "boolean" or set(column.values or ()) == {"0", "1"}
-    check_linked(outcome, column.minimum or 0, binary, exposure)
+    check_linked(outcome, column.minimum or 0, _is_flag(column), exposure)
+    if outcome.event is not None:
+        check_timed(outcome, column.minimum or 0, _is_flag(columns[outcome.event]))
+
+
+def _is_flag(column: ColumnSummary) -> bool:
+    return column.type == "boolean" or set(column.values or "-") <= {"0", "1"}
+
+
+def check_timed(outcome: Outcome, least: float, flagged: bool) -> None:
+    """From the least time, and whether the event's column holds only 0 and 1."""
+    if not flagged or outcome.event == outcome.column:
+        problem = "must be 1 where the event came, and 0 where follow-up ended without it."
+        raise _refuse("invalid_event", str(outcome.event), problem)
+    if least < 0:
+        raise _refuse("invalid_time", outcome.column, f"is a time, and goes down to {least:g}.")
 
 
 def check_weights(name: str, least: float | None, greatest: float | None) -> None:

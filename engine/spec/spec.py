@@ -59,6 +59,19 @@ class Outcome(Measure):
     exposure: str | None = Field(
         None, description="With the log link, a column such as days on sale or visitors."
     )
+    event: str | None = Field(
+        None,
+        description="Makes the outcome a time. A column that is 1 where the event came at that "
+        "time, and 0 where follow-up ended without it.",
+    )
+    horizon: float | None = Field(
+        None, gt=0, le=MOST, description="With `event`: how long to look, in the time's own unit."
+    )
+    measure: Literal["mean_time", "survival"] | None = Field(
+        None,
+        description="With `event`. The effect is on the `mean_time` up to the horizon (default), "
+        "or on `survival`, the chance of lasting past it.",
+    )
 
     @property
     def is_log(self) -> bool:
@@ -75,6 +88,10 @@ class Outcome(Measure):
             raise ValueError("a `link` takes the outcome as it is: remove `transform` or `scale`")
         if self.exposure is not None and self.link != "log":
             raise ValueError('`exposure` needs `"link": "log"`')
+        if (self.event is None) != (self.horizon is None) or (self.measure and not self.horizon):
+            raise ValueError("a time to event needs both `event` and `horizon`")
+        if self.horizon and self.mean_link:
+            raise ValueError("a time to event takes no `link`, `transform` or `scale`")
         return self
 
 
@@ -185,8 +202,9 @@ class ModelSpec(Part):
     propensity: Propensity | None = Field(
         None,
         description="Known assignment probabilities (of the instrument, when there is one) as "
-        "`{arm: number or column}`, where one arm may be left out; or `randomized` for the "
-        "arms' shares. Left out, they are estimated.",
+        "`{arm: number or column}`, where one arm may be left out; `{chosen: column}` for the "
+        "probability of the arm that the row got; or `randomized` for the arms' shares. "
+        "Left out, they are estimated.",
     )
     estimand: Estimand | None = Field(
         None, description="The headline average: `ate` by default, `late` with an instrument."
@@ -218,6 +236,20 @@ class ModelSpec(Part):
     @property
     def outcomes(self) -> list[Outcome]:
         return self.outcome if isinstance(self.outcome, list) else [self.outcome]
+
+    def by_outcome(self) -> list[Self]:
+        """A spec for each outcome alone."""
+        return [self.model_copy(update={"outcome": outcome}) for outcome in self.outcomes]
+
+    @property
+    def outcome_names(self) -> list[str]:
+        return [outcome.column for outcome in self.outcomes]
+
+    @property
+    def central_columns(self) -> list[str]:
+        """The outcomes with their events, the treatments and the instruments."""
+        events = [outcome.event for outcome in self.outcomes if outcome.event is not None]
+        return self.outcome_names + [t.column for t in self.treatments] + self.instruments + events
 
     @property
     def measured(self) -> Outcome:
@@ -268,8 +300,10 @@ class ModelSpec(Part):
 
     def required_columns(self) -> list[str]:
         """The columns in which a training row must have a value."""
-        names = [measure.column for measure in (*self.outcomes, *self.treatments)]
-        others = [*self.instruments, self.weight, *self.clusters, *self.propensity_columns]
+        names, others = (
+            self.central_columns,
+            [self.weight, *self.clusters, *self.propensity_columns],
+        )
         others += [outcome.exposure for outcome in self.outcomes]
         others += [self.panel.unit, self.panel.time] if self.panel else []
         others += [name for name in self.absorbed_columns if name not in self.covariates]

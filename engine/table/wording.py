@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-from engine.core.errors import InputError
+from engine.core.arrays import Bools
+from engine.core.errors import InputError, Notice, notice
 
 # A message shows this many items, and a warning's details this many rows.
 SHOWN = 10
@@ -34,6 +35,14 @@ def row_list(rows: Sequence[int], count: int) -> str:
     """The first of `count` row positions, which count from 0."""
     more = f" and {count - SHOWN:,} more" if count > SHOWN else ""
     return ("row " if count == 1 else "rows ") + ", ".join(map(str, rows[:SHOWN])) + more
+
+
+def naming(code: str, message: str, where: Bools) -> list[Notice]:
+    """A warning if it holds for any row. `message` has a place for the rows."""
+    if not len(rows := where.nonzero()[0]):
+        return []
+    first = rows[:LISTED_ROWS].tolist()
+    return [notice(code, message.format(row_list(first, len(rows))), rows=first, count=len(rows))]
 
 
 def near_match(name: str, known: Iterable[str]) -> str:

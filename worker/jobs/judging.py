@@ -1,6 +1,6 @@
 """Open what an evaluation needs. The route does it for a first look, and the job in full."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ HOLDOUT = "holdout"
 class Judging:
     # The model, those it is compared with, and last the policy's own model.
     candidates: list[Candidate]
+    # The columns that it is compared with.
+    rankings: list[str]
     policy: Policy | None
     options: EvaluationOptions
     holdout: bool
@@ -46,26 +48,22 @@ class Judging:
             opened[ref] = Candidate(ref, model, evidence_of(version, fetch), same)
         candidates = [opened[ref] for ref in refs]
         options = EvaluationOptions.model_validate(request["options"])
-        check_evaluation(options, candidates, policy)
+        rankings = request.get("rankings", [])
+        check_evaluation(options, candidates, rankings, policy)
         if request[HOLDOUT] and candidates[0].model.spec.holdout is None:
             raise InputError(
                 "no_holdout",
                 f'The model {refs[0]} was fitted without `holdout`. Fit it with {{"holdout": '
                 '{"fraction": 0.3}}, or give a dataset of rows that it has not seen.',
             )
-        return cls(candidates, policy, options, request[HOLDOUT])
+        return cls(candidates, rankings, policy, options, request[HOLDOUT])
 
     def columns(self, present: list[str]) -> list[str]:
         spec = self.options.reading(self.candidates[0].model.spec, self.holdout)
-        return needed_columns(spec, self.candidates, present)
-
-    def outcomes(self) -> list["Judging"]:
-        """One for each of the models' outcomes."""
-        each = zip(*(candidate.members() for candidate in self.candidates), strict=True)
-        return [replace(self, candidates=list(own)) for own in each]
+        return needed_columns(spec, self.candidates, self.rankings, present)
 
     def read(self, path: Path, most: int | None = None) -> Unseen:
-        """The rows to judge by, among the dataset's first `most`. It takes one outcome."""
+        """The rows to judge by, among the dataset's first `most`."""
         first = self.candidates[0]
         present = pl.scan_parquet(path, glob=False).collect_schema().names()
         frame = read_columns(path, self.columns(present), most)
@@ -74,6 +72,6 @@ class Judging:
             source = first.evidence.holdout[first.evidence.holdout < frame.height]
             frame = frame[source]
         spec = with_defaults(frame, self.options.reading(first.model.spec, self.holdout))
-        unseen = read_unseen(frame, source, spec, self.candidates, self.options.seen)
-        check_variation(unseen.sample, spec, first.model.arms)
+        unseen = read_unseen(frame, source, spec, self.candidates, self.options.seen, self.rankings)
+        check_variation(unseen.samples, spec, first.model.arms)
         return unseen

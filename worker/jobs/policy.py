@@ -25,7 +25,7 @@ def run(attempt: Attempt) -> Outcome:
         with threadpool_limits(1):
             policy, told = train(options, model, evidence, frame, steps)
     else:
-        policy, told = unjudged(options, model.arms)
+        policy, told = unjudged(options, model)
     told["warnings"] = options.review(model.spec, model.arms) + told["warnings"]
     result = {"model": version.ref, **options.model_dump(mode="json"), **told}
     # A retrained policy draws afresh for each key, so that nobody is explored for ever.

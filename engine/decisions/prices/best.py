@@ -11,11 +11,11 @@ from engine.decisions.prices import terms
 from engine.decisions.prices.market import Market, Offers, trials
 from engine.decisions.prices.request import Pricing
 from engine.decisions.prices.response import Response, check_doses
-from engine.decisions.prices.terms import Terms, each_of, naming
+from engine.decisions.prices.terms import Terms, each_of
 from engine.model.links import mean_of, slope_of
 from engine.model.model import Model
 from engine.spec.arms import arm_prices
-from engine.table.wording import listed
+from engine.table.wording import listed, naming
 
 CHANGES = ("profit_change", "profit_change_lower", "profit_change_upper", "revenue_change")
 _POSITIVE = 1e-300
@@ -97,7 +97,7 @@ def _offers(model: Model, pricing: Pricing) -> Offers:
 
 def _earnings(model: Model, pricing: Pricing) -> tuple[Floats, list[Notice]]:
     """(outcomes, prices): how many times a unit of each outcome earns each price."""
-    names, outcomes = terms.treatments(model), terms.outcomes(model)
+    names, outcomes = terms.treatments(model), model.spec.outcome_names
     units = each_of(dict.fromkeys(names, 1.0) | (pricing.units or {}), "units", names)
     earns, notices = np.array([units] * len(outcomes)), []
     if (sells := pricing.sells) is not None:
@@ -125,7 +125,7 @@ def _baseline(given: Terms, pricing: Pricing, start: Floats) -> tuple[Floats, Fl
     """The market's `scale` and `index`."""
     response, members = given.response, given.response.model.members
     sold = given.read(
-        pricing.baseline_quantity, "baseline_quantity", terms.outcomes(response.model)
+        pricing.baseline_quantity, "baseline_quantity", response.model.spec.outcome_names
     )
     scale, index = np.ones(sold.shape), np.zeros((3, *sold.shape))
     if pricing.baseline_quantity is None:

@@ -39,7 +39,7 @@ def curves(response: Response, tracing: Tracing) -> dict[str, Any]:
         | dict(
             zip(("lower", "upper"), found[1:, at] if response.critical else [None] * 2, strict=True)
         )
-        for at, outcome in enumerate(terms.outcomes(model))
+        for at, outcome in enumerate(model.spec.outcome_names)
     ]
     outside = outside[:, 1:] | outside[:, :1]
     return {"curves": entries, "extrapolated": outside, "warnings": terms.doubts(model)}

@@ -39,7 +39,9 @@ def best_doses(response: Response, dosing: Dosing, columns: Mapping[str, Floats]
     model, given = response.model, Terms(response, columns)
     terms.check_size(response.rows * check_dosing(model, dosing))
     cost = given.read(dosing.cost_per_unit, "cost_per_unit")
-    worth = given.read(dosing.value_per_outcome, "value_per_outcome", terms.outcomes(model), -MOST)
+    worth = given.read(
+        dosing.value_per_outcome, "value_per_outcome", model.spec.outcome_names, -MOST
+    )
     current = given.read(dosing.current_dose, "current_dose", least=1e-300 * any(response.logs))
     low, high = given.bounds(dosing.bounds, current)
     start = low if dosing.current_dose is None else current

@@ -17,6 +17,7 @@ from engine.core.run import Run
 from engine.core.sampling import critical_value
 from engine.evidence.judgeable import check_mean_effects
 from engine.model.inputs import Inputs
+from engine.model.links import mean_of, slope_of
 from engine.model.model import Model
 from engine.spec.arms import arm_prices
 from engine.table.wording import listed
@@ -114,6 +115,9 @@ class Response:
         for outcome, member in enumerate(self.model.members):
             assert member.baseline
             index, variance = self._each(lambda own, of=member.baseline: np.hstack(of(own))).T
+            if link := member.baseline_link:
+                index = mean_of(index, link)
+                variance *= slope_of(index, link) ** 2
             span[0, outcome] += index
             span[1:, outcome] = np.sqrt(span[1:, outcome] ** 2 + self.critical**2 * variance)
         return span

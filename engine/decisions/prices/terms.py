@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from engine.core.arrays import Array, Bools, Floats
-from engine.core.errors import InputError, LimitError, Notice, notice
+from engine.core.errors import InputError, LimitError, Notice
 from engine.decisions.prices.market import MAX_TRIALS
 from engine.decisions.prices.request import Bounds, Column
 from engine.decisions.prices.response import Response
@@ -25,10 +25,6 @@ def number_reader(name: str) -> Feature:
 
 def treatments(model: Model) -> list[str]:
     return [part.column for part in model.spec.treatments]
-
-
-def outcomes(model: Model) -> list[str]:
-    return [part.column for part in model.spec.outcomes]
 
 
 def each_of(value: Any, field: str, names: list[str]) -> list[Any]:
@@ -124,14 +120,6 @@ def _checked(values: Floats, column: str, field: str, least: float) -> Floats:
             row=row,
         )
     return values
-
-
-def naming(code: str, message: str, where: Bools) -> list[Notice]:
-    """A warning if it holds for any row. `message` has a place for the rows."""
-    if not len(rows := where.nonzero()[0]):
-        return []
-    first = rows[:LISTED_ROWS].tolist()
-    return [notice(code, message.format(row_list(first, len(rows))), rows=first, count=len(rows))]
 
 
 def doubts(model: Model) -> list[Notice]:

@@ -60,6 +60,9 @@ class Node(Part):
             right.leaf_of(features) + len(left.leaves()),
         )
 
+    def rules(self, schema: FeatureSchema) -> list[str]:
+        return [" and ".join(each) or "always" for each in self.conditions(schema)]
+
     def conditions(self, schema: FeatureSchema) -> list[list[str]]:
         """Per leaf, what its rows have in common."""
         if self.split is None:

@@ -51,8 +51,8 @@ class TreeSearch:
         self.bins = np.array([c.bins for c in columns], np.uint8).reshape(-1, sampling.rows)
 
     def grow(self, depth: int, charges: Floats) -> Node:
-        """The best tree when each arm also pays its charge for the budget that it takes."""
-        rewards = np.ascontiguousarray(self.gains.T - charges)
+        """The best tree when each arm also pays its (arms, rows or 1) charges."""
+        rewards = np.ascontiguousarray((self.gains - charges).T)
         return self._grow(np.arange(self.sampling.rows), depth, rewards)[0]
 
     def _grow(self, rows: Ints, depth: int, rewards: Floats) -> tuple[Node, Floats]:

@@ -1,40 +1,50 @@
 """Judge models and a policy on rows that they have not seen."""
 
-import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from engine.core.arrays import Floats
+from engine.core.arrays import Floats, Ints
 from engine.core.errors import Notice, notice
 from engine.core.run import Run
-from engine.core.sampling import Json, verdict
-from engine.decisions.economics import Budget, check_budget
-from engine.decisions.policy import Policy
+from engine.core.sampling import Json, effective_size
+from engine.decisions.learn import Trial
+from engine.decisions.policy import Policy, in_amounts
+from engine.decisions.unseen.accuracy import Judge, with_verdict
 from engine.decisions.unseen.request import EvaluationOptions
 from engine.decisions.unseen.rows import Candidate, Unseen
-from engine.decisions.unseen.scores import Judged, fresh_design, fresh_scores
-from engine.decisions.value import Payoffs, comparison, conclusion
-from engine.evidence.averages import average_effects
-from engine.evidence.calibration import calibration
-from engine.evidence.judgeable import has_choices
-from engine.evidence.ranking import Ranking
+from engine.decisions.unseen.scores import fresh_designs, fresh_payoffs, judged_rows
+from engine.decisions.value import Payoffs, broken_limits, comparison, conclusion
+from engine.designs.design import Design
+from engine.model.joint import by_outcome
+from engine.model.marginals import drifted
+from engine.model.model import Model
+
+# From a rule and our own chances under it, a rival's (arms, rows) chances.
+_Rival = Callable[[Policy, Floats], Floats]
 
 
 @dataclass(frozen=True)
 class _Entrant:
     name: str
+    model: Model
     features: Floats
-    # (effects, rows), with NaN where the model gives none, and with its mean effect there.
+    # (effects, rows), with NaN where the model gives none.
     effects: Floats
-    filled: Floats
 
-    def targeting(self, rule: Policy, share: Floats) -> Floats:
-        """The arms' chances when its effects drive a policy whose threshold suits these rows."""
-        rule = rule.within_budget(self.features, self.effects, share)
-        return rule.probabilities(self.features, self.effects)
+    def take(self, rows: Ints) -> "_Entrant":
+        return replace(self, features=self.features[rows], effects=self.effects[:, rows])
+
+    def filled(self, outcome: int) -> Floats:
+        """One outcome's effects, with their mean where there is none."""
+        effects = np.split(self.effects, len(self.model.members))[outcome]
+        means = np.nansum(effects, axis=1) / (~np.isnan(effects)).sum(axis=1).clip(1)
+        return np.where(np.isnan(effects), means[:, None], effects)
+
+    def trial(self, payoffs: Payoffs) -> Trial:
+        return Trial(self.features, in_amounts(self.model, self.features, self.effects), payoffs)
 
 
 def evaluate(
@@ -45,81 +55,84 @@ def evaluate(
     policy: Policy | None = None,
 ) -> Json:
     """The first candidate is judged against the rest. With a policy, the last is its own model."""
-    predicted, design = run.stage("predicting and scoring", 0, 0.8).each(
-        lambda: _predicted(unseen, candidates, run.threads),
-        lambda: fresh_design(unseen.sample, run.silent(), unseen.columns),
+    whole, designs = run.stage("predicting and scoring", 0, 0.8).each(
+        lambda: _entrants(unseen, candidates, run.threads),
+        lambda: fresh_designs(unseen.samples, run.silent(), unseen.columns),
     )
-    filled = {name: _filled(effects) for name, effects in predicted.items()}
-    pilot = np.mean(list(filled.values()), axis=0).T
-    for candidate, features in zip(candidates, unseen.features, strict=True):
-        # Scores see a mean slope only once the bends are out of the outcome.
-        if (model := candidate.model).bends and model.curve and model.usual:
-            usual, doses = model.usual(model.binning(features))[:, 0], unseen.sample.treatment
-            bend = model.curve.between(usual, doses, usual, filled[candidate.name][0])[0, :, 0]
-            design = design.bent(bend, pilot)
-            break
-    scores = fresh_scores(design, pilot, options.level)
-    run.stage("judging", 0.8, 1)
-    rows = slice(None) if len(scores.rows) == unseen.sample.rows else scores.rows
-    entrants = [
-        _Entrant(c.name, features[rows], predicted[c.name][:, rows], filled[c.name][:, rows])
-        for c, features in zip(candidates, unseen.features, strict=True)
+    pilots = [np.mean([each.filled(at) for each in whole], axis=0) for at in range(len(designs))]
+    designs = [
+        _straightened(*each, whole)
+        for each in zip(designs, pilots, range(len(designs)), strict=True)
     ]
-    own, model = entrants.pop() if policy else None, candidates[0].model
-    result, rankings = _accuracy(entrants[0], model.effects, scores, run.silent())
-    rivals = [_duel(entrants[0], rankings, rival, model.effects, scores) for rival in entrants[1:]]
-    notices = unseen.warnings + scores.warnings + _unidentified(entrants)
-    if model.spec.rollout:
-        # The treated rows' scores leave out the error of what was imputed for them.
-        sampling = replace(unseen.sample.sampling, level=options.level)
-        (whole,) = average_effects(design.estimands(), sampling, model.arms[1:], "att")
-        result["average_effects"][0] |= whole
-        notices = unseen.warnings + _unidentified(entrants)
-    if scores.control is None or not has_choices(model):
-        result["versus"] = [_headline(rival, "accuracy") for rival in rivals]
-        return {"rows": len(scores.rows), **result, "warnings": notices}
+    (rows, notices), model = judged_rows(designs), candidates[0].model
+    run.stage("judging", 0.8, 1)
+    entrants = [each.take(rows) for each in whole]
+    own, rule = entrants.pop() if policy else None, options.rule(model, policy)
+    rankings = {name: np.fmax(values[rows], -np.inf) for name, values in unseen.rankings.items()}
+    results, told = [], []
+    for at, (member, design) in enumerate(zip(model.members, designs, strict=True)):
+        judge = Judge.of(member, design, pilots[at], entrants[0].filled(at), rows, options.level)
+        found, wanted = judge.accuracy(run.silent()), not rule or rule.worth[at] >= 0
+        pairs = [("model", e.name, judge.against_model(e.filled(at))) for e in entrants[1:]]
+        pairs += [("column", n, judge.against_column(v, wanted)) for n, v in rankings.items()]
+        results.append(found | {"versus": [{"kind": k, "against": n} | d for k, n, d in pairs]})
+        told += judge.contradictions(found, len(model.effects))
+    result = by_outcome(model.spec.outcome_names, results) if results[1:] else results[0]
+    told += ["The model may be stale: fit it again on newer rows."] * bool(told)
+    notices = unseen.warnings + ([] if model.spec.rollout else notices) + _unidentified(entrants)
+    result["drift"] = _drift(model, unseen.features[0], unseen.samples[0].weight)
+    notices += drifted(result["drift"])
+    duels, result["versus"] = result["versus"], []
+    if rule:
+        payoffs = fresh_payoffs(rule, designs, rows, options.level)
+        first, *others = (each.trial(payoffs) for each in entrants)
+        rivals: dict[tuple[str, str], _Rival] = {
+            ("model", each.name): partial(_following, trial)
+            for each, trial in zip(entrants[1:], others, strict=True)
+        } | {
+            ("column", name): partial(_ranked, values, payoffs) for name, values in rankings.items()
+        }
+        chances = (
+            own.trial(payoffs).probabilities(policy) if policy and own else _following(first, rule)
+        )
+        result |= (judged := payoffs.judge(chances))
+        told.append(
+            conclusion(judged, limited=bool(rule.limits or (policy and policy.cutoff.threshold)))
+        )
+        notices += broken_limits(judged, rule) + (
+            [] if policy else options.review(model.spec, model.arms)
+        )
+        leads = {key: payoffs.lead(chances - rival(rule, chances)) for key, rival in rivals.items()}
+        duels = [
+            duel | {"value": with_verdict(leads[duel["kind"], duel["against"]])} for duel in duels
+        ]
+        capped = (rule.changed(budget=b.covering(unseen.samples[0].rows)) for b in options.budgets)
+        result["budgets"] = [_under(each, first, rivals) for each in capped]
+    result["versus"] += [_headline(duel, bool(policy or options.priced)) for duel in duels]
+    summary = " ".join(told) or "The measured average effects agree with the predicted ones."
+    return {"rows": len(rows), "conclusion": summary, **result, "warnings": notices}
 
-    rule = Policy(
-        arms=model.arms,
-        costs=policy.costs if policy else options.arm_costs(model.arms).tolist(),
-        value_per_outcome=(policy or options).value_per_outcome,
-        budget=policy.budget if policy else None,
-    )
-    sampling, worth = scores.sampling, rule.value_per_outcome
-    payoffs = Payoffs.of(
-        model.arms, scores.control, scores.effects, rule.arm_costs, worth, sampling
-    )
-    if policy and own:
-        chances = policy.probabilities(own.features, own.effects)
-    else:
-        chances = entrants[0].targeting(rule, sampling.share)
-        notices += options.review(model.spec, model.arms)
-    judged = payoffs.judge(chances)
-    result["conclusion"] = conclusion(judged, limited=bool(policy and policy.cutoff.threshold))
-    for rival, entrant in zip(rivals, entrants[1:], strict=True):
-        lead = payoffs.lead(chances - entrant.targeting(rule, sampling.share))
-        rival["value"] = _with_verdict(lead)
-        measure = "value" if policy or options.priced else "accuracy"
-        judged["versus"].append(_headline(rival, measure))
-    budgets = [budget.covering(unseen.sample.rows) for budget in options.budgets]
-    result["budgets"] = [_under(budget, rule, entrants, payoffs) for budget in budgets]
-    return {"rows": len(scores.rows), **result, **judged, "warnings": notices}
+
+def _entrants(unseen: Unseen, candidates: list[Candidate], threads: int) -> list[_Entrant]:
+    found: dict[str, _Entrant] = {}
+    for candidate, features in zip(candidates, unseen.features, strict=True):
+        if (name := candidate.name) not in found:
+            effects = candidate.model.predict(features, intervals=False, threads=threads).supported
+            found[name] = _Entrant(name, candidate.model, features, effects)
+    return [found[candidate.name] for candidate in candidates]
 
 
-def _predicted(unseen: Unseen, candidates: list[Candidate], threads: int) -> dict[str, Floats]:
-    distinct = {c.name: (c.model, own) for c, own in zip(candidates, unseen.features, strict=True)}
-    return {
-        name: model.predict(features, intervals=False, threads=threads).supported
-        for name, (model, features) in distinct.items()
-    }
-
-
-def _filled(effects: Floats) -> Floats:
-    known = ~np.isnan(effects)
-    if known.all():
-        return effects
-    means = np.nansum(effects, axis=1) / known.sum(axis=1).clip(1)
-    return np.where(known, effects, means[:, None])
+def _straightened(design: Design, pilot: Floats, outcome: int, entrants: list[_Entrant]) -> Design:
+    """Scores see a mean slope only once the bends are out of the outcome."""
+    for entrant in entrants:
+        if (model := entrant.model.members[outcome]).bends and model.curve and model.usual:
+            usual, doses = (
+                model.usual(model.binning(entrant.features))[:, 0],
+                design.sample.treatment,
+            )
+            bend = model.curve.between(usual, doses, usual, entrant.filled(outcome)[0])[0, :, 0]
+            return design.bent(bend, pilot.T)
+    return design
 
 
 def _unidentified(entrants: list[_Entrant]) -> list[Notice]:
@@ -134,66 +147,41 @@ def _unidentified(entrants: list[_Entrant]) -> list[Notice]:
     return notices
 
 
-def _accuracy(
-    entrant: _Entrant, effects: list[Json], scores: Judged, run: Run
-) -> tuple[Json, list[Ranking]]:
-    found: Json = {key: [] for key in ("average_effects", "ranking", "curves", "calibration")}
-    rankings = []
-    for index, (effect, own) in enumerate(zip(effects, entrant.filled, strict=True)):
-        observed, sampling = scores.effects[:, index].copy(), scores.sampling.about(index)
-        ranking, calibrated = run.each(
-            partial(Ranking, own, observed, sampling),
-            partial(calibration, own, observed, sampling, False),
+def _drift(model: Model, features: Floats, weight: Floats) -> list[Json] | None:
+    known = model.marginals
+    assert known
+    return known.drift(model.schema.names, known.counts(features, weight), effective_size(weight))
+
+
+def _following(trial: Trial, rule: Policy, _: Floats | None = None) -> Floats:
+    """The arms' chances when a model's effects drive a policy whose prices suit these rows."""
+    return trial.probabilities(trial.fitted(rule))
+
+
+def _ranked(priority: Floats, payoffs: Payoffs, _: Policy, ours: Floats) -> Floats:
+    """As many rows as we treat, from the top of a ranking, with our mix of arms. Ties share."""
+    share = payoffs.sampling.share
+    mix, block = ours[1:] @ share, np.unique(-priority, return_inverse=True)[1]
+    mass = np.bincount(block, share)
+    treated = ((mix.sum() - (mass.cumsum() - mass)) / mass).round(9).clip(0, 1)[block]
+    return np.vstack([1 - treated, np.outer(mix / (mix.sum() or 1), treated)])
+
+
+def _headline(duel: Json, priced: bool) -> Json:
+    """Of several effects, a column is held against the one that it ranks best."""
+    measure = "value" if priced else "accuracy" if "accuracy" in duel else "autoc"
+    found = duel.get(measure) or min(
+        (each["autoc"] for each in duel["ranking"]), key=lambda a: a["estimate"]
+    )
+    return comparison(duel["kind"], duel["against"], found) | {"measure": measure} | duel
+
+
+def _under(rule: Policy, trial: Trial, rivals: dict[tuple[str, str], _Rival]) -> Json:
+    rule.check_budget()
+    assert rule.budget
+    judged = trial.payoffs.judge(chances := _following(trial, rule))
+    for key, rival in rivals.items():
+        judged["versus"].append(
+            comparison(*key, trial.payoffs.lead(chances - rival(rule, chances)))
         )
-        areas, curves = run.each(ranking.areas, ranking.curves)
-        rankings.append(ranking)
-        average = sampling.mean(observed, 1.0) | {"predicted": float(sampling.share @ own)}
-        found["average_effects"].append(effect | average)
-        found["ranking"].append(effect | areas)
-        found["curves"].append(effect | curves)
-        found["calibration"].append(effect | calibrated)
-    return found, rankings
-
-
-def _duel(
-    entrant: _Entrant, rankings: list[Ranking], rival: _Entrant, effects: list[Json], scores: Judged
-) -> Json:
-    """Paired differences, each positive where the entrant does better.
-
-    `accuracy` is the rival's mean squared error in the effects less the entrant's. The scores'
-    own noise is the same in both, and cancels.
-    """
-    sampling, observed = scores.sampling, scores.effects.T
-    ours, theirs = entrant.filled, rival.filled
-    saved = ((ours - theirs) * (2 * observed - ours - theirs)).sum(axis=0)
-    found = []
-    for effect, ranking, priority, seen in zip(effects, rankings, theirs, observed, strict=True):
-        other, entry = Ranking(priority, seen.copy(), sampling), dict(effect)
-        for name, area in (("autoc", Ranking.autoc), ("qini", Ranking.qini)):
-            gaps: Any = map(operator.sub, area(ranking), area(other))
-            entry[name] = _with_verdict(ranking.sampling.interval(*gaps).json())
-        found.append(entry)
-    return {
-        "against": rival.name,
-        "accuracy": _with_verdict(sampling.mean(saved, 2 * (ours - theirs).T)),
-        "ranking": found,
-    }
-
-
-def _with_verdict(difference: Json) -> Json:
-    return difference | {"verdict": verdict(difference)}
-
-
-def _headline(duel: Json, measure: str) -> Json:
-    return comparison("model", duel["against"], duel[measure]) | {"measure": measure} | duel
-
-
-def _under(budget: Budget, rule: Policy, entrants: list[_Entrant], payoffs: Payoffs) -> Json:
-    check_budget(budget, rule.arm_costs)
-    rule, share = rule.changed(budget=budget), payoffs.sampling.share
-    chances = entrants[0].targeting(rule, share)
-    judged = payoffs.judge(chances)
-    for rival in entrants[1:]:
-        lead = payoffs.lead(chances - rival.targeting(rule, share))
-        judged["versus"].append(comparison("model", rival.name, lead))
-    return {"budget": budget.model_dump(exclude_none=True), **judged}
+    return {"budget": rule.budget.model_dump(exclude_none=True), **judged}

@@ -1,6 +1,7 @@
 """Read a dataset under fitted models, and keep only rows that none of them has seen."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.designs.sample.fixed_effects import accompanied
-from engine.designs.sample.observations import build_sample, usable_rows
+from engine.designs.sample.observations import build_sample, of_each_outcome, usable_rows
 from engine.designs.sample.prepare import constant_columns
 from engine.designs.sample.sample import Sample
 from engine.evidence.file import Evidence
@@ -18,6 +19,7 @@ from engine.model.model import Model
 from engine.spec.arms import MIN_ARM_ROWS
 from engine.spec.roles import MIN_CLUSTERS
 from engine.spec.spec import ModelSpec
+from engine.table.columns import as_numbers
 from engine.table.feature import Feature
 from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
@@ -34,12 +36,6 @@ class Candidate:
     evidence: Evidence | None
     # Whether it was trained on the very dataset that it is to be judged on.
     same_dataset: bool
-
-    def members(self) -> list["Candidate"]:
-        return [
-            replace(self, model=own, evidence=self.evidence and replace(self.evidence, outcome=at))
-            for at, own in enumerate(self.model.members)
-        ]
 
     def covariates(self, frame: pl.DataFrame) -> FeatureSchema:
         if self.evidence:
@@ -61,16 +57,20 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Unseen:
-    sample: Sample
-    columns: list[Feature]  # its covariates
+    samples: list[Sample]  # one for each outcome
+    columns: list[Feature]  # their covariates
     # Per candidate, its own features for the sample's rows.
     features: list[Floats]
+    # The values of the columns that the model is compared with.
+    rankings: dict[str, Floats]
     warnings: list[Notice]
 
 
-def needed_columns(spec: ModelSpec, candidates: list[Candidate], present: list[str]) -> list[str]:
+def needed_columns(
+    spec: ModelSpec, candidates: list[Candidate], rankings: list[str], present: list[str]
+) -> list[str]:
     """`spec` is that of the first candidate, with this dataset's propensity."""
-    names = spec.required_columns()
+    names = spec.required_columns() + rankings
     for candidate in candidates:
         own = candidate.model.spec
         names += own.covariates + ([own.id_column] if own.id_column in present else [])
@@ -86,6 +86,7 @@ def read_unseen(
     spec: ModelSpec,
     candidates: list[Candidate],
     seen: Literal["error", "drop"],
+    rankings: Sequence[str] = (),
 ) -> Unseen:
     """`source` gives each row's number in its dataset."""
     rows, notices = usable_rows(frame, spec)
@@ -116,15 +117,16 @@ def read_unseen(
         n for n in found if n["column"] in spec.features or (n["column"],) not in spec.absorbed
     ]
     return Unseen(
-        samples[0],
+        of_each_outcome(samples[0], frame, rows, spec),
         candidates[0].covariates(frame).features,
         [sample.features for sample in samples],
+        {name: as_numbers(frame[name])[rows] for name in rankings},
         notices + found,
     )
 
 
-def check_variation(sample: Sample, spec: ModelSpec, arms: tuple[str, ...]) -> None:
-    check_judgeable(sample.rows)
+def check_variation(samples: list[Sample], spec: ModelSpec, arms: tuple[str, ...]) -> None:
+    check_judgeable((sample := samples[0]).rows)
     for name, clusters in zip(spec.clusters, sample.clusters.T, strict=True):
         if clusters.max() + 1 < MIN_CLUSTERS:
             message = f"Judging needs {MIN_CLUSTERS} clusters of {quoted(name)} or more."
@@ -137,7 +139,8 @@ def check_variation(sample: Sample, spec: ModelSpec, arms: tuple[str, ...]) -> N
                 f"Arm {quoted(arms[sizes.argmin()])} has {counted(int(sizes.min()), 'row')} here, "
                 f"and judging needs at least {MIN_ARM_ROWS} of each arm.",
             )
-    for name, _ in constant_columns(sample, spec):
+    outcomes = zip(samples, spec.by_outcome(), strict=True)
+    for name, _ in (found for pair in outcomes for found in constant_columns(*pair)):
         message = f"Column {quoted(name)} never varies in these rows, so they show no effect."
         raise InputError("constant_column", message, column=name)
 

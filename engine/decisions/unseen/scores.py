@@ -1,12 +1,15 @@
 """Doubly robust scores for rows that no model has seen, from a design fitted on those rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from engine.core.arrays import Floats, Ints
+import numpy as np
+
+from engine.core.arrays import Ints
 from engine.core.errors import InputError, Notice
 from engine.core.run import Run
-from engine.core.sampling import Sampling
+from engine.decisions.economics import Stakes
+from engine.decisions.value import Payoffs
 from engine.designs.choose import cross_fit
 from engine.designs.design import Design
 from engine.designs.fitter import Fitter
@@ -20,31 +23,28 @@ _TAUGHT_IF_KNOWN = 40_000
 _TAUGHT = 120_000
 
 
-@dataclass(frozen=True)
-class Judged:
-    # The sample's rows that can be judged. Everything below follows them.
-    rows: Ints
-    sampling: Sampling
-    effects: Floats
-    # The scores of the outcome under control; None without arms, and with an instrument.
-    control: Floats | None
-    warnings: list[Notice]
+def fresh_designs(
+    samples: Sequence[Sample], run: Run, columns: Sequence[Feature] = ()
+) -> list[Design]:
+    """One for each outcome's sample."""
+    most = _TAUGHT if samples[0].propensity is None else _TAUGHT_IF_KNOWN
+    fitter = Fitter.of(samples[0], run, columns=columns, most_taught=most)
+    return run.map(lambda sample: cross_fit(replace(fitter, sample=sample), run), samples)
 
 
-def fresh_design(sample: Sample, run: Run, columns: Sequence[Feature] = ()) -> Design:
-    most = _TAUGHT if sample.propensity is None else _TAUGHT_IF_KNOWN
-    return cross_fit(Fitter.of(sample, run, columns=columns, most_taught=most), run)
-
-
-def fresh_scores(design: Design, pilot: Floats, level: float) -> Judged:
-    if design.sample.instrument is not None and design.lacking.any(axis=1).all():
+def judged_rows(designs: Sequence[Design]) -> tuple[Ints, list[Notice]]:
+    sample, lacking = designs[0].sample, np.hstack([design.lacking for design in designs])
+    if sample.instrument is not None and lacking.any(axis=1).all():
         raise InputError(
             "weak_instrument",
             "In these rows the instrument hardly moves the treatment, so they cannot judge a "
             "model. Use more rows.",
         )
-    rows, notices = supported_rows(design.lacking, design.sample.weight)
-    check_judgeable(len(rows), design.sample.rows)
-    sampling = replace(design.sample.sampling, level=level, events=design.events()).take(rows)
-    control, effects = design.control_scores(), design.effect_scores(pilot)[rows]
-    return Judged(rows, sampling, effects, None if control is None else control[rows], notices)
+    rows, notices = supported_rows(lacking, sample.weight)
+    check_judgeable(len(rows), sample.rows)
+    return rows, notices
+
+
+def fresh_payoffs(stakes: Stakes, designs: Sequence[Design], rows: Ints, level: float) -> Payoffs:
+    scores = [next(design.estimands())[1].choices for design in designs]
+    return Payoffs.of(stakes, scores, replace(designs[0].sample.sampling, level=level)).take(rows)

@@ -1,5 +1,6 @@
 """Read a table's rows by a resolved spec: for training, or to judge a model on other rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,15 @@ from engine.core.arrays import Bools, Floats, Ints
 from engine.core.errors import InputError, Notice, notice
 from engine.designs.sample.fixed_effects import read_levels
 from engine.designs.sample.periods import read_periods
-from engine.designs.sample.sample import Sample, is_binary
-from engine.spec.arms import SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
-from engine.spec.roles import check_linked, check_positive, check_weights, missing_values
+from engine.designs.sample.sample import Censoring, Sample, is_binary
+from engine.spec.arms import CHOSEN, SUM_TOLERANCE, invalid_propensity, match_propensity, order_arms
+from engine.spec.roles import (
+    check_linked,
+    check_positive,
+    check_timed,
+    check_weights,
+    missing_values,
+)
 from engine.spec.spec import Measure, ModelSpec, Outcome
 from engine.table.columns import LARGEST, as_numbers, take, tidy
 from engine.table.distinct import distinct_values
@@ -104,7 +111,7 @@ def build_sample(
         weight=weight,
         clusters=clusters,
         instrument=instrument,
-        propensity=_read_propensity(frame, rows, spec, choices, assigned, weight),
+        **_read_propensity(frame, rows, spec, choices, assigned, weight),
         randomized=spec.propensity == "randomized",
         control=arms[0] if arms else "",
         fixed_effects=fixed_effects,
@@ -114,6 +121,16 @@ def build_sample(
     return sample, notices
 
 
+def of_each_outcome(
+    sample: Sample, frame: pl.DataFrame, rows: Ints, spec: ModelSpec
+) -> list[Sample]:
+    """From the sample of these rows, which has the first."""
+    others = (
+        read_outcome(take(frame[spec.required_columns()], rows), own) for own in spec.outcomes[1:]
+    )
+    return [sample, *(replace(sample, **fields) for fields in others)]
+
+
 def read_outcome(frame: pl.DataFrame, outcome: Outcome) -> dict[str, Any]:
     """The fields of a sample that depend on it."""
     values = read_measure(frame, outcome)
@@ -121,7 +138,13 @@ def read_outcome(frame: pl.DataFrame, outcome: Outcome) -> dict[str, Any]:
     check_linked(
         outcome, values.min(), outcome.link == "logit" and is_binary(values), exposure.min()
     )
-    return {"outcome": values, "link": outcome.link, "exposure": np.log(exposure)}
+    censoring = None
+    if outcome.event is not None and outcome.horizon:
+        ended = as_numbers(frame[outcome.event])
+        check_timed(outcome, values.min(), bool(np.isin(ended, (0, 1)).all()))
+        censoring = Censoring(ended > 0, outcome.horizon, outcome.measure == "survival")
+    scale = {"link": outcome.link, "logged": outcome.is_log and not outcome.link}
+    return {"outcome": values, "exposure": np.log(exposure), "censoring": censoring} | scale
 
 
 def read_measure(frame: pl.DataFrame, measure: Measure) -> Floats:
@@ -175,9 +198,10 @@ def _read_propensity(
     arms: tuple[str, ...],
     assigned: Ints | None,
     weight: Floats,
-) -> Floats | None:
+) -> dict[str, Any]:
+    """The fields of a sample that depend on it."""
     if spec.propensity is None:
-        return None
+        return {}
     if assigned is None:
         raise invalid_propensity("applies only to arms or a two-valued instrument. Remove it.")
     if isinstance(spec.propensity, str):
@@ -185,8 +209,18 @@ def _read_propensity(
         if not shares.all():
             absent = quoted(arms[int(shares.argmin())])
             raise invalid_propensity(f"is the arms' shares, but no row has arm {absent}.")
-        return np.tile(shares, (len(rows), 1))
+        return {"propensity": np.tile(shares, (len(rows), 1))}
     given = match_propensity(spec.propensity, arms)
+    if CHOSEN not in given or CHOSEN in arms:
+        return {"propensity": _possible(_of_every_arm(frame, rows, given, arms), rows, arms)}
+    own = as_numbers(frame[str(given[CHOSEN])])[:, None]
+    each = _possible(np.where(assigned[:, None] == range(len(arms)), own, 1 - own), rows, arms)
+    return {"propensity": each} if len(arms) == 2 else {"chosen": own[:, 0].copy()}
+
+
+def _of_every_arm(
+    frame: pl.DataFrame, rows: Ints, given: dict[str, float | str], arms: tuple[str, ...]
+) -> Floats:
     propensity = np.zeros((len(rows), len(arms)))
     for arm, value in given.items():
         propensity[:, arms.index(arm)] = (
@@ -200,8 +234,12 @@ def _read_propensity(
         raise invalid_propensity(
             f"must sum to 1 over the arms, and does not in {counted(len(wrong), 'row')}: row "
             f"{rows[wrong[0]]} sums to {total[wrong[0]]:g}. Each column must hold one arm's "
-            "probability, whichever arm the row got."
+            'probability, whichever arm the row got. For that arm\'s own, use {"chosen": column}.'
         )
+    return propensity
+
+
+def _possible(propensity: Floats, rows: Ints, arms: tuple[str, ...]) -> Floats:
     outside = ~((propensity > 0) & (propensity < 1))
     if outside.any():
         row, position = np.argwhere(outside)[0]

@@ -2,18 +2,31 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.arrays import Floats, Ints
+from engine.core.arrays import Bools, Floats, Ints
+from engine.core.errors import Notice
 from engine.core.resample import Units
-from engine.core.sampling import Sampling
+from engine.core.sampling import Json, Sampling
 from engine.designs.sample.fixed_effects import FixedEffect, finest, nests
 from engine.spec.spec import Link
 
 
 def is_binary(values: Floats) -> bool:
     return bool(((values == 0) | (values == 1)).all() and values.any() and not values.all())
+
+
+class Censoring(NamedTuple):
+    """Of an outcome that is a time."""
+
+    # Where that is the time of the event, and not the end of follow-up.
+    ended: Bools
+    horizon: float
+    survival: bool
+    # Set once `engine.designs.survival` has put scores in place of the times.
+    findings: tuple[Json, list[Notice]] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,11 @@ class Sample:
     exposure: Floats | float = 0.0
     # Of a rollout: each row's place among the periods. The first fixed effect is the unit.
     period: Ints | None = None
+    # Whether `outcome` is the log of an amount.
+    logged: bool = False
+    censoring: Censoring | None = None
+    # Of more than two arms: the probability of each row's own, where only that was logged.
+    chosen: Floats | None = None
 
     @property
     def arms(self) -> tuple[str, ...]:
@@ -77,7 +95,17 @@ class Sample:
     @property
     def averages_out(self) -> bool:
         """Whether rows with the same features may differ in what is adjusted for."""
-        return self.has_confounders or any(each.covariate is None for each in self.fixed_effects)
+        absorbed = any(each.covariate is None for each in self.fixed_effects)
+        return self.has_confounders or absorbed or self.chosen is not None
+
+    @property
+    def outcome_range(self) -> tuple[float, float | None] | None:
+        """The least and any greatest that the outcome's mean can be."""
+        if self.censoring:
+            return 0, 1 if self.censoring.survival else self.censoring.horizon
+        if self.logged or self.link or self.outcome.min() < 0:
+            return None
+        return 0, 1 if self.binary_outcome else None
 
     @property
     def binary_outcome(self) -> bool:

@@ -55,7 +55,7 @@ def check_groups(model: Model, options: GroupOptions) -> list[Notice]:
     spec, names = model.spec, [cut.column for cut in options.by]
     if len(set(names)) < len(names):
         raise InputError("repeated_column", "`by` names a column twice.")
-    for name in (*spec.instruments, *(part.column for part in (*spec.outcomes, *spec.treatments))):
+    for name in spec.central_columns:
         if name in names:
             raise InputError(
                 "invalid_group",
@@ -83,7 +83,7 @@ def group_effects(
         results = [
             group_effects(own, replace(evidence, outcome=k), frame, options) for k, own in each
         ]
-        return by_outcome([part.column for part in model.spec.outcomes], results)
+        return by_outcome(model.spec.outcome_names, results)
     notices = check_groups(model, options)
     grouping = group_rows(frame, options.by, model.spec, evidence.sampling.weight)
     groups = Groups(grouping.of_row, replace(evidence.sampling, level=options.level))
@@ -96,11 +96,12 @@ def group_effects(
         if arm == base:
             continue
         averages = groups.averages(scores, arm, base)
+        lifts = groups.lifts(scores, averages, arm, base) if model.arms else [{}] * len(labels)
         effect = {"treatment": name} | ({"versus": names[base]} if model.arms else {})
         for index, weights in enumerate(np.eye(len(labels))):
             about = {"index": index, "group": labels[index], "values": grouping.values[index]}
             size = {"rows": int(groups.rows[index]), "share": float(shares[index])}
-            found["groups"].append(about | size | effect | averages.combine(weights))
+            found["groups"].append(about | size | effect | averages.combine(weights) | lifts[index])
         for label, weights in contrasts:
             entry = averages.combine(weights)
             found["contrasts"].append({"contrast": label} | effect | entry)

@@ -57,11 +57,21 @@ def test_the_pricing_tutorial(service, tmp_path):
 
 def test_the_targeting_tutorial(service, tmp_path):
     replies = follow("targeting.md", service, tmp_path)
-    _, _, groups, judged, policy, tree, _, decided, _, _, earned, _, duel = replies
-    assert covers(groups["contrasts"][0], -8)
-    assert judged["ranking"][0]["autoc"]["lower"] > 0
-    assert policy["conclusion"].startswith("Targeting beats")
-    assert ("age is at most 34", "1") in [(rule["when"], rule["arm"]) for rule in tree["rules"]]
-    assert decided["probabilities"]["1"] == pytest.approx([0.9])
+    _, _, groups, judged, policy, _, decided, mailing, _, earned, _, duel = replies
+    for group, lift in zip(groups["groups"], (0.35, 0.09), strict=False):
+        assert group["relative"]["estimate"] == pytest.approx(lift, abs=0.025)
+    assert judged["ranking"][0]["autoc"]["lower"] > 0 and judged["versus"][0]["verdict"] == "better"
+    assert (
+        policy["conclusion"].startswith("Targeting beats")
+        and policy["return_on_spend"]["lower"] > 1
+    )
+    assert (
+        decided["probability"] == pytest.approx([0.9])
+        and decided["reasons"][0][0]["feature"] == "age"
+    )
+    assert mailing["shares"]["1"] == 0.2
+    assert covers(earned["outcomes"]["coupon_cost"], 0.6) and covers(
+        earned["outcomes"]["unsubscribed"], 0.01
+    )
     assert versus(earned)["nobody"]["verdict"] == "better"
     assert (duel["versus"][-1]["against"], duel["versus"][-1]["measure"]) == ("offers@1", "value")

@@ -17,7 +17,9 @@ def test_the_cutoff_solves_the_linear_programme(seed):
         gains = gains.round()
     usage = np.array([0, 1, 1, 1.0] if seed % 3 == 0 else [0, 0.5, 2, 1.1])
     share, allowance = rng.dirichlet(np.full(60, 5)), rng.uniform(0.05, 0.9)
-    chances = find_cutoff(gains, usage, share, allowance).probabilities(gains, usage)
+    chances = find_cutoff(
+        gains, needs := usage[None, :, None], share, np.array([allowance])
+    ).probabilities(gains, needs)
     best = linprog(
         -(gains * share).ravel(),
         A_ub=[np.outer(usage, share).ravel()],
@@ -27,6 +29,23 @@ def test_the_cutoff_solves_the_linear_programme(seed):
     )
     assert usage @ chances @ share <= allowance + 1e-9
     assert (gains * chances).sum(0) @ share == pytest.approx(-best.fun, rel=0.006)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_several_caps_on_each_rows_own_needs_solve_it_too(seed):
+    rng, rows = np.random.default_rng(seed), 600
+    gains = np.vstack([np.zeros(rows), rng.normal(0.5, 1, (2, rows))])
+    needs = (
+        rng.gamma(0.5, size=(3, 3, rows))
+        * np.array([[1], [1e-3], [50]])[..., None]
+        * [[0], [1], [1]]
+    )
+    share, caps = np.full(rows, 1 / rows), rng.uniform(0.03, 0.3, 3) * [1, 1e-3, 50]
+    chances = find_cutoff(gains, needs, share, caps).probabilities(gains, needs)
+    used = needs.reshape(3, -1) / rows / caps[:, None]
+    best = linprog(-gains.ravel() / rows, used, np.ones(3), np.tile(np.eye(rows), 3), np.ones(rows))
+    assert (used @ chances.ravel() <= 1 + 1e-9).all()
+    assert (gains * chances).sum() / rows > -0.97 * best.fun
 
 
 def policy(features, effects, **budget):

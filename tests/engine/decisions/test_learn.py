@@ -25,8 +25,7 @@ def learned(frame, truth, predicted=None, noise=1.0, seed=0, **options):
     arms = tuple("nabc"[: len(truth) + 1])
     scores = truth.T + noise * np.random.default_rng([9, seed]).normal(size=truth.T.shape)
     sampling = Sampling(np.ones(len(frame)), np.empty((len(frame), 0), np.int64))
-    costs, worth = options.arm_costs(arms), options.value_per_outcome
-    payoffs = Payoffs.of(arms, np.zeros(len(frame)), scores, costs, worth, sampling)
+    payoffs = Payoffs(options.stakes(arms, ["y"]), np.zeros((1, len(frame))), scores.T, sampling)
     parts = split(Trial(features, predicted, payoffs), options)
     policy, told = learn(options, schema, *parts, Population(features, predicted, sampling.share))
     policy = Policy.model_validate_json(policy.model_dump_json())
@@ -84,7 +83,7 @@ def test_one_arm_for_everyone_beats_a_model_of_noise(form):
     _, told, gain = learned(frame, np.ones(ROWS), 1 + 6 * (x[0] - 0.5), form=form)
     assert told["shares"]["a"] == pytest.approx(1)
     assert gain == 1
-    assert told["conclusion"].startswith("Everyone gets 'a'")
+    assert "everyone gets 'a'" in told["conclusion"].lower()
 
 
 def test_an_outcome_to_avoid_turns_the_choice_round():
@@ -111,7 +110,9 @@ def test_out_of_fold_effects_that_picked_their_feature_on_all_rows_seldom_beat_c
         picked = x[:, np.abs((scores - 1) @ x).argmax()]
         slopes = np.array([(scores - 1) @ (picked * (folds != k)) for k in range(5)]) / rows
         effects = 1 + (slopes[folds] * picked)[None]
-        payoffs = Payoffs.of(("n", "a"), np.zeros(rows), scores[:, None], np.zeros(2), 1, sampling)
+        payoffs = Payoffs(
+            options.stakes(("n", "a"), ["y"]), np.zeros((1, rows)), scores[None], sampling
+        )
         parts = split(Trial(x, effects, payoffs, folds), options)
         population = Population(x, effects, sampling.share)
         _, told = learn(options, FeatureSchema(features=[]), *parts, population)

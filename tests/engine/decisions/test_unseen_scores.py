@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from engine.core.run import Run
-from engine.decisions.unseen.scores import fresh_design, fresh_scores
+from engine.decisions.unseen.scores import fresh_designs, judged_rows
 from engine.designs.sample.sample import Sample
 from tests.decision_data import covers
 
@@ -24,6 +24,10 @@ def test_nuisances_taught_on_a_part_still_remove_confounding(monkeypatch, arms):
         weight=np.ones(20_000),
         clusters=np.empty((20_000, 0), np.int64),
     )
-    scores = fresh_scores(fresh_design(sample, Run()), np.zeros((20_000, 1)), 0.95)
-    average = scores.sampling.mean(scores.effects[:, 0])
-    assert len(scores.rows) == 20_000 and covers(average, 1) and average["std_error"] < 0.04
+    designs = fresh_designs([sample], Run())
+    average = sample.sampling.mean(designs[0].effect_scores(np.zeros((20_000, 1)))[:, 0])
+    assert (
+        len(judged_rows(designs)[0]) == 20_000
+        and covers(average, 1)
+        and average["std_error"] < 0.04
+    )

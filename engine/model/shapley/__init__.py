@@ -1,0 +1,1 @@
+"""Shapley values of the features in a model's effects."""
