@@ -25,6 +25,7 @@ _TREE_ROWS = 200_000
 _PRICE_STEPS = 8
 # Each leaves of the gap about the share by which the model misjudges needs.
 _CALIBRATIONS = 3
+_CLEARLY = 2.0  # standard errors
 
 
 def unjudged(options: PolicyOptions, model: Model) -> tuple[Policy, Json]:
@@ -70,26 +71,36 @@ class Trial:
         return found
 
     def fitted(self, policy: Policy) -> Policy:
-        """With the prices that keep its caps on these rows, by what their scores measure.
+        """With the prices that keep its caps on these rows.
 
-        A policy picks the rows whose costs and harms the model understates, so it aims lower.
+        A policy may pick the very rows whose costs and harms the model understates. The scores
+        show that, but with far more noise, so they correct it only as far as they clearly differ.
         """
-        share = self.payoffs.sampling.share
-        if not policy.uncertain:
-            return policy.within_budget(self.features, self.effects, share)
-        measured = policy.needs(self.payoffs.effects)
-        if policy.tree:
+        sampling = self.payoffs.sampling
+        if policy.uncertain and policy.tree:
             leaf, count = policy.tree.leaf_of(self.features), len(policy.tree.leaves())
-            mass = sums_by(leaf, share, count).clip(1e-300)
-            means = [(sums_by(leaf, (own * share).T, count).T / mass).tolist() for own in measured]
-            policy = policy.changed(leaf_needs=means)
-        gaps = measured - policy.offers(self.features, self.effects)[1]
-        for _ in range(0 if policy.tree else _CALIBRATIONS):
-            policy = policy.within_budget(self.features, self.effects, share)
-            policy = policy.changed(
-                excess=((gaps * self.probabilities(policy)).sum(axis=1) @ share).tolist()
+            mass = sums_by(leaf, sampling.share, count).clip(1e-300)
+            sums = (sums_by(leaf, (own * sampling.share).T, count) for own in self.needs(policy))
+            policy = policy.changed(leaf_needs=[(own.T / mass).tolist() for own in sums])
+        policy = policy.within_budget(self.features, self.effects, sampling.share)
+        if not policy.uncertain:
+            return policy
+        gaps = policy.needs(self.payoffs.effects) - policy.offers(self.features, self.effects)[1]
+        for _ in range(_CALIBRATIONS):
+            found = map(sampling.ratio, (gaps * self.probabilities(policy)).sum(axis=1))
+            excess = [
+                gap * max(1 - (_CLEARLY * error / (gap or 1)) ** 2, 0) for gap, error, *_ in found
+            ]
+            if not any(excess):
+                break
+            policy = policy.changed(excess=excess).within_budget(
+                self.features, self.effects, sampling.share
             )
-        return policy.within_budget(self.features, self.effects, share)
+        return policy
+
+    def needs(self, policy: Policy) -> Floats:
+        """As the model expects them, whatever tree the policy has."""
+        return policy.changed(tree=None, leaf_needs=None).offers(self.features, self.effects)[1]
 
     def judge(self, policy: Policy) -> Json:
         """Cross-fitted effects were learned from the other rows' outcomes, which widens the errors
@@ -199,7 +210,7 @@ def _best_tree(
     # The caps weigh against each other as they do for the model's own effects.
     rates = blank.within_budget(trial.features, trial.effects, share).cutoff.rates
     rates = rates if len(rates) == len(blank.caps) else (1 / blank.caps.clip(1e-12)).tolist()
-    usage = Cutoff(rates=rates).usage(blank.needs(payoffs.effects))
+    usage = Cutoff(rates=rates).usage(trial.needs(blank))
     min_leaf = options.min_leaf or max(30, payoffs.sampling.rows // 100)
     search = TreeSearch(
         trial.features, schema.label_counts, payoffs.gains, payoffs.sampling, min_leaf

@@ -119,8 +119,11 @@ def test_a_link_takes_arms_weights_clusters_and_fixed_effects(service, estimator
     groups, judged = reaches_every_route(service, model)
     assert all(map(covers, groups["groups"], (0.2, 0.8, -0.4, -0.4)))
     assert all(map(covers, judged["average_effects"], (0.5, -0.4)))
-    reply = service.http.post("/v1/policies", json={"name": new_name(), "model": model["model"]})
-    refused(reply, 422, "`link`")
+    body = {"name": new_name(), "model": model["model"]}
+    if model["spec"]["outcome"]["exposure"]:
+        refused(service.http.post("/v1/policies", json=body), 422, "`exposure`")
+    else:
+        assert service.run("/v1/policies", body)["result"]["shares"]["a"] > 0.9
 
 
 def instrumented(leak=0.0):

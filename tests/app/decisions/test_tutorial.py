@@ -66,7 +66,7 @@ def test_the_targeting_tutorial(service, tmp_path):
         and policy["return_on_spend"]["lower"] > 1
     )
     assert (
-        decided["probability"] == pytest.approx([0.9])
+        decided["probabilities"]["1"] == pytest.approx([0.9])
         and decided["reasons"][0][0]["feature"] == "age"
     )
     assert mailing["shares"]["1"] == 0.2
