@@ -8,12 +8,12 @@ Each customer also saw a random price for one product, whose elasticity is age /
 import numpy as np
 import polars as pl
 
-from app.web.schemas import EXAMPLE
+from app.web.schemas import TOUR, TOUR_PRICES
 from engine.core.arrays import Ints
 
 SPEC = {
-    "name": EXAMPLE,
-    "dataset": EXAMPLE,
+    "name": "coupons",
+    "dataset": "coupons",
     "outcome": "spend",
     "treatment": "coupon",
     "features": ["age", "visits", "region"],
@@ -22,8 +22,8 @@ SPEC = {
     "id_column": "customer",
 }
 DEMAND_SPEC = {
-    "name": "demand",
-    "dataset": EXAMPLE,
+    "name": TOUR_PRICES,
+    "dataset": TOUR,
     "outcome": {"column": "units", "transform": "log"},
     "treatment": {"column": "price", "transform": "log"},
     "features": ["age"],
@@ -63,5 +63,5 @@ def table(rows: int, seed: int = 0, given: Ints | None = None) -> pl.DataFrame:
     )
 
 
-def table_text(rows: int = 600) -> str:
-    return table(rows).write_csv()
+def table_text() -> str:
+    return table(3000).write_csv()

@@ -36,6 +36,7 @@ from app.routes import (
     policies,
     predict,
     prices,
+    tour,
     weights,
 )
 from app.serve import PARENT_VARIABLE
@@ -67,6 +68,7 @@ ROUTERS = [
     pages.router,
     inference.router,
     health.router,
+    tour.router,
 ]
 
 # Each compiles or loads kernels. The process is ready when all have run.
@@ -84,10 +86,10 @@ def create_app(service: Service) -> FastAPI:
         description=openapi.DESCRIPTION,
         routes=[route for router in ROUTERS for route in router.routes],
         lifespan=partial(_lifespan, service),
+        docs_url=None,
         redoc_url=None,
         static_url="/static",
         redirect_slashes=False,
-        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), errors.handle),
     )
@@ -106,7 +108,7 @@ def from_environment() -> FastAPI:
 
 
 @asynccontextmanager
-async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
+async def _lifespan(service: Service, app: FastAPI) -> AsyncIterator[None]:
     # Enough threads that calls to a server that hangs leave some for the probes and the cache.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     # A one-row request takes the GIL back a dozen times, each time from any large one's thread.
@@ -114,7 +116,7 @@ async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
     sweep = Sweep(service.store, service.launcher)
     sweep.start()
     service.endings.listen(service.launcher.announcements())
-    threading.Thread(target=_warm_up, args=(service,), daemon=True).start()
+    threading.Thread(target=_warm_up, args=(service, app), daemon=True).start()
     if (parent := int(os.environ.get(PARENT_VARIABLE, os.getpid()))) != os.getpid():
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     if threading.current_thread() is threading.main_thread():
@@ -125,11 +127,12 @@ async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
     service.store.database.close()
 
 
-def _warm_up(service: Service) -> None:
+def _warm_up(service: Service, app: FastAPI) -> None:
     slow = threading.Timer(SLOW_SECONDS, log.info, [SLOW_START])
     slow.start()
     for warm_up in WARM_UPS:
         warm_up()
+    app.openapi()  # An invalid request is explained from it.
     slow.cancel()
     # What exists now stays for good, and a large request makes many objects but no cycles. So
     # the collector need not look at the first at all, nor often at the second.

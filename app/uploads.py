@@ -22,11 +22,11 @@ from engine.core.errors import InputError
 WRITE_BYTES = 2**21
 
 
-def file_body(**content: Any) -> dict[str, Any]:
+def file_body() -> dict[str, Any]:
     """The `openapi_extra` of a route that takes a file."""
     field = {"type": "string", "format": "binary"}
     form = {"type": "object", "required": ["file"], "properties": {"file": field}}
-    content |= binary("application/octet-stream") | {"multipart/form-data": {"schema": form}}
+    content = {"multipart/form-data": {"schema": form}} | binary("application/octet-stream")
     return {"requestBody": {"required": True, "content": content}}
 
 

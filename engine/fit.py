@@ -31,6 +31,7 @@ from engine.evidence.averages import NO_LIFT, average_effects
 from engine.evidence.baseline import baseline, usual_doses
 from engine.evidence.diagnostics import diagnose
 from engine.evidence.event_study import event_study
+from engine.evidence.follow_up import follow_up
 from engine.forest.weights import replay_mark
 from engine.model.join import join
 from engine.model.joint import Joint
@@ -205,10 +206,7 @@ def _checked(model: Model, design: Design, estimate: Estimate) -> Model:
     if design.lacking.all():
         unknown = UNKNOWN | {"reliable": False} | (NO_LIFT if model.arms else {})
         averages = [entry | unknown for entry in averages]
-    if sample.censoring and (follow_up := sample.censoring.findings):
-        findings, doubts = findings | follow_up[0], doubts + follow_up[1]
-    if isinstance(design, Rollout):
-        study, trends = event_study(design)
-        findings, doubts = findings | study, doubts + trends
+    more, concerns = event_study(design) if isinstance(design, Rollout) else follow_up(design)
+    findings, doubts = findings | more, doubts + concerns
     warnings = [*model.warnings, *doubts, *notices]
     return replace(model, average_effects=averages, diagnostics=findings | found, warnings=warnings)

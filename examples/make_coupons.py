@@ -8,9 +8,7 @@ from pathlib import Path
 
 from app import examples
 
-ROWS = 3000
-
 if __name__ == "__main__":
     here = Path(__file__).parent
-    (here / "coupons.csv").write_text(examples.table_text(ROWS))
+    (here / "coupons.csv").write_text(examples.table_text())
     (here / "coupons.json").write_text(json.dumps(examples.SPEC, indent=2) + "\n")

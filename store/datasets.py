@@ -6,12 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from engine.table.wording import near_match
 from store import receipts
 from store.database import Database
 from store.errors import Conflict, NotFound
 from store.files import Files
-from store.names import is_name, new_id
-from store.paging import Page, page
+from store.names import MOST_COMPARED, is_name, new_id
+from store.paging import Page, containing, page
 from store.tables import UNFINISHED, datasets, jobs
 
 DATA_FILE = "data.parquet"
@@ -67,9 +68,10 @@ class Datasets:
         with self._database.read() as connection:
             return find(connection, ref)
 
-    def list(self, limit: int = 100, offset: int = 0) -> Page[Dataset]:
+    def list(self, limit: int = 100, offset: int = 0, search: str = "") -> Page[Dataset]:
+        query = NEWEST_FIRST.where(containing(datasets.c.name, search))
         with self._database.read() as connection:
-            return page(connection, NEWEST_FIRST, Dataset, limit, offset)
+            return page(connection, query, Dataset, limit, offset)
 
     def delete(self, ref: str) -> None:
         with self._database.room():
@@ -95,4 +97,6 @@ def find(connection: sa.Connection, ref: str) -> Dataset:
     for column in (datasets.c.id, datasets.c.name) if is_name(ref) else ():
         if row := connection.execute(NEWEST_FIRST.where(column == ref).limit(1)).mappings().first():
             return Dataset(**row)
-    raise NotFound(f"There is no dataset {ref!r}. GET /v1/datasets lists them.")
+    named = sa.select(datasets.c.name).where(datasets.c.name.is_not(None)).distinct()
+    hint = near_match(ref, connection.scalars(named.limit(MOST_COMPARED)))
+    raise NotFound(f"There is no dataset {ref!r}.{hint} GET /v1/datasets lists them.")

@@ -93,8 +93,8 @@ class Jobs:
         with self._database.read() as connection:
             return _find(connection, job_id)
 
-    def list(self, limit: int = 100, offset: int = 0, status: Status | None = None) -> Page[Job]:
-        query = NEWEST_FIRST.where(jobs.c.status == status) if status else NEWEST_FIRST
+    def list(self, limit: int = 100, offset: int = 0, *statuses: Status) -> Page[Job]:
+        query = NEWEST_FIRST.where(jobs.c.status.in_(statuses)) if statuses else NEWEST_FIRST
         with self._database.read() as connection:
             return page(connection, query, Job, limit, offset)
 
@@ -139,7 +139,12 @@ class Jobs:
 
 
 def _find(connection: sa.Connection, job_id: str) -> Job:
-    query = NEWEST_FIRST.limit(1) if job_id == LATEST else NEWEST_FIRST.where(jobs.c.id == job_id)
-    if is_name(job_id) and (row := connection.execute(query).mappings().first()):
+    query, name = NEWEST_FIRST, job_id.removeprefix(f"{LATEST}@")
+    if name != job_id:
+        uses = sa.func.substr(jobs.c.model, 1, len(name) + 1) == f"{name}@"
+        query = query.where(uses | (jobs.c.request["name"].as_string() == name))
+    elif job_id != LATEST:
+        query = query.where(jobs.c.id == job_id)
+    if is_name(name) and (row := connection.execute(query.limit(1)).mappings().first()):
         return Job(**row)
     raise NotFound(f"There is no job {job_id!r}. GET /v1/jobs lists them.")

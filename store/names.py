@@ -5,6 +5,8 @@ import uuid
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 NAME_RULE = "up to 64 letters, digits, '_', '.' and '-', starting with a letter or digit"
+# How many names are searched for one like a misspelt name.
+MOST_COMPARED = 1000
 MAX_VERSION = 2**31 - 1
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from engine.core.errors import InputError
+from engine.table.wording import near_match
 from store import receipts
 from store.database import Database
 from store.errors import Conflict, NotFound
 from store.files import Files
-from store.names import MAX_VERSION, NAME_RULE, is_name, new_id
+from store.names import MAX_VERSION, MOST_COMPARED, NAME_RULE, is_name, new_id
 from store.paging import Page, page
 from store.tables import aliases, names, versions
 
@@ -103,7 +104,11 @@ class Versions:
     def _forget(self, ref: str, every_version: bool) -> tuple[Version, ...]:
         name, _, tag = ref.partition("@")
         with self._database.write() as connection:
-            doomed = [find(connection, self.kind, ref)]
+            try:
+                doomed = [find(connection, self.kind, ref)]
+            except NotFound:
+                # Unless an alias has that name, `latest` is the newest version.
+                doomed = [find(connection, self.kind, ref.removesuffix("@latest"))]
             if bool(tag) == every_version:
                 raise InputError(
                     "version_needed",
@@ -161,9 +166,16 @@ def find(connection: sa.Connection, kind: str, ref: str) -> Version:
         newest = query.order_by(versions.c.version.desc()).limit(1)
         if row := connection.execute(newest).mappings().first():
             return Version(**row)
-    raise NotFound(
-        f"There is no {kind} {ref!r}. Check its name, version or alias, and that the job which "
-        "makes it has succeeded."
+    raise NotFound(f"There is no {kind} {ref!r}.{_hint(connection, kind, name)}")
+
+
+def _hint(connection: sa.Connection, kind: str, name: str) -> str:
+    newest = sa.select(sa.func.max(versions.c.version)).where(*_named(kind, name))
+    if is_name(name) and (number := connection.scalar(newest)):
+        return f" It has no such version or alias. The newest is {name}@{number}."
+    known = sa.select(versions.c.name).where(versions.c.kind == kind).distinct()
+    return near_match(name, connection.scalars(known.limit(MOST_COMPARED))) or (
+        " Check its name, and that the job which makes it has succeeded."
     )
 
 

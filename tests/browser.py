@@ -30,3 +30,18 @@ def browser_page(url):
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         yield page, faults
         browser.close()
+
+
+def overflows(page):
+    """The text of whatever reaches past the page's edge, or past that of its plot."""
+    return page.evaluate("""() => {
+        const beyond = (a, b) => a.left < b.left - 1 || a.right > b.right + 1
+            || a.top < b.top - 1 || a.bottom > b.bottom + 1;
+        const page = {left: 0, right: innerWidth, top: -1e9, bottom: 1e9};
+        const parts = document.querySelectorAll("td, p, h1, h2, pre, input, svg text");
+        return [...parts].filter(each => {
+            const plot = each.closest("svg")?.getBoundingClientRect();
+            const cut = !plot && each.scrollWidth > each.clientWidth + 1;
+            return cut || beyond(each.getBoundingClientRect(), plot ?? page);
+        }).map(each => each.textContent);
+    }""")

@@ -32,11 +32,23 @@ def check(folder, source):
     print(f"{source} works")
 
 
+def check_client(folder, source):
+    """Alone, it brings none of the service's libraries."""
+    uv("venv", "--no-project", "--python", sys.executable, folder)
+    uv("pip", "install", "--no-compile-bytecode", "--python", folder, source)
+    code = "import cate_client, importlib.util as found; assert not found.find_spec('numba')"
+    subprocess.run([folder / "bin/python", "-I", "-c", code], check=True)
+    print(f"{source} works")
+
+
 def main():
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
         uv("build", "--wheel", "--out-dir", folder, ROOT)
-        sources = [next(folder.glob("*.whl")), f"git+{ROOT.as_uri()}"]
+        uv("build", "--wheel", "--out-dir", folder, ROOT / "client")
+        check_client(folder / "client-wheel", next(folder.glob("cate_client*.whl")))
+        check_client(folder / "client-git", f"git+{ROOT.as_uri()}#subdirectory=client")
+        sources = [next(folder.glob("cate_service*.whl")), f"git+{ROOT.as_uri()}"]
         list(pool.map(check, [folder / "wheel", folder / "git"], sources))
 
 

@@ -1,14 +1,18 @@
 """Fill a page's template. Everything is escaped unless it is marked as markup."""
 
 import math
+import secrets
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 from fastapi.responses import HTMLResponse
 
-# No script runs and nothing is fetched, whatever a page holds.
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+# Whatever a page holds, it runs no script but its template's own, and fetches nothing elsewhere.
+POLICY = (
+    "default-src 'none'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "frame-ancestors 'none'"
+)
 
 
 def figure(value: float | None) -> str:
@@ -29,6 +33,10 @@ def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def _columns(parts: Any) -> str:
+    return ", ".join(part["column"] for part in (parts if isinstance(parts, list) else [parts]))
+
+
 @cache
 def _templates() -> Any:
     import jinja2
@@ -39,10 +47,17 @@ def _templates() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "percent": percent, "moment": moment}
+    templates.filters |= {
+        "figure": figure,
+        "percent": percent,
+        "moment": moment,
+        "columns": _columns,
+    }
     return templates
 
 
-def page(template: str, **values: Any) -> HTMLResponse:
-    text = _templates().get_template(template).render(values)
-    return HTMLResponse(text, headers={"Content-Security-Policy": POLICY})
+def page(template: str, scripted: bool = False, **values: Any) -> HTMLResponse:
+    nonce = secrets.token_hex(16)
+    text = _templates().get_template(template).render(values, nonce=nonce)
+    policy = POLICY + f"; script-src 'nonce-{nonce}'; connect-src 'self'" * scripted
+    return HTMLResponse(text, headers={"Content-Security-Policy": policy})

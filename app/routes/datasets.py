@@ -7,21 +7,22 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from app import examples
 from app.reading import capped, convert_upload
 from app.service import Shared
 from app.uploads import file_body, receive_file
 from app.web.prefix import link
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import CLEAN_UP, json_router
-from app.web.schemas import EXAMPLE, Limit, Listing, Name, Notice, Offset, in_path
+from app.web.schemas import TOUR, Limit, Listing, Name, Notice, Offset, in_path
 from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary
 from store.datasets import DATA_FILE, Dataset
+from store.receipts import Receipt
+from store.store import Store
 
 router = json_router()
 
-DatasetRef = Annotated[str, in_path("A dataset's id, or a name for its newest upload.", EXAMPLE)]
+DatasetRef = Annotated[str, in_path("A dataset's id, or a name for its newest upload.", TOUR)]
 
 
 class UploadOptions(ReadOptions):
@@ -30,7 +31,6 @@ class UploadOptions(ReadOptions):
     name: Name | None = Field(
         None,
         description="Stands for the id wherever one is asked for, until a newer upload takes it.",
-        json_schema_extra={"example": EXAMPLE},
     )
 
 
@@ -48,18 +48,27 @@ class DatasetView(DatasetEntry):
     preview: list[dict[str, Any]] = Field(description="The first rows, as they were read.")
 
 
+def stored_upload(
+    store: Store,
+    upload: Path,
+    options: ReadOptions,
+    name: str | None,
+    receipt: Receipt | None = None,
+) -> Dataset:
+    """From a file in a scratch folder of its own."""
+    converted, kept = upload.with_name(DATA_FILE), upload.with_name("kept")
+    summary = capped(store.settings, convert_upload, upload, converted, options)
+    kept.mkdir()
+    converted.rename(kept / DATA_FILE)
+    upload.unlink()
+    return store.datasets.add(kept, name, summary, receipt)
+
+
 def _fields(dataset: Dataset) -> dict[str, Any]:
     return vars(dataset) | dataset.summary
 
 
-@router.post(
-    "/v1/datasets",
-    tags=["Datasets"],
-    status_code=201,
-    openapi_extra=file_body(
-        **{"text/csv": {"schema": {"type": "string"}, "example": examples.table_text()}}
-    ),
-)
+@router.post("/v1/datasets", tags=["Datasets"], status_code=201, openapi_extra=file_body())
 async def upload_dataset(
     request: Request,
     response: Response,
@@ -69,7 +78,8 @@ async def upload_dataset(
 ) -> DatasetView:
     """Store a table: CSV, TSV, Parquet, Arrow, xlsx, JSON or JSON Lines, plain or gzipped.
 
-    Send the file as the body, with any Content-Type, or as the multipart field `file`.
+    Send the file as the multipart field `file`, or as the body with any Content-Type. The options
+    are only for a file that can be read in two ways. The tour goes on without an upload.
     """
     reading = ReadOptions(**options.model_dump(exclude={"name"}, exclude_unset=True))
 
@@ -77,12 +87,7 @@ async def upload_dataset(
         receipt = receipt_for(request, key, upload)
         if made := service.store.made_for(receipt):
             return service.store.datasets.get(made)
-        converted, kept = upload.with_name(DATA_FILE), upload.with_name("kept")
-        summary = capped(service.settings, convert_upload, upload, converted, reading)
-        kept.mkdir()
-        converted.rename(kept / DATA_FILE)
-        upload.unlink()
-        return service.store.datasets.add(kept, options.name, summary, receipt)
+        return stored_upload(service.store, upload, reading, options.name, receipt)
 
     service.uploads.hold(request)
     with service.store.scratch.folder() as scratch:

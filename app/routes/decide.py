@@ -12,7 +12,7 @@ from app.json.writing import rows_reply
 from app.served import MODELS, POLICIES
 from app.service import service_of
 from app.web.routing import direct_router
-from app.web.schemas import EXAMPLE, REF, Notice, in_path
+from app.web.schemas import REF, TOUR, Notice, in_path
 from engine.decisions.allocation import taken
 from engine.decisions.policy import Decisions, Explore, effects_at_stake
 from engine.decisions.reasons import LISTED, reasons
@@ -74,9 +74,9 @@ class DecideReply(BaseModel):
     "/v1/policies/{ref}/decide",
     tags=["Decisions"],
     response_model=DecideReply,
-    openapi_extra=rows_body(DecideRequest, {"rows": examples.ROWS, "explore": 0.1}),
+    openapi_extra=rows_body(DecideRequest, {"rows": examples.ROWS, "include": ["reasons"]}),
 )
-async def decide(request: Request, ref: Annotated[str, in_path(REF, EXAMPLE)]) -> Response:
+async def decide(request: Request, ref: Annotated[str, in_path(REF, TOUR)]) -> Response:
     """The arm for each row. A row's chances never depend on the rows sent with it."""
     service = service_of(request)
     loaded = await service.loaded(POLICIES, ref)

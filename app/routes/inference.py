@@ -13,11 +13,12 @@ from app.batch import Batch, Data, answer
 from app.cache import Loaded
 from app.json.writing import json_reply
 from app.routes.predict import PredictRequest, answered, extra_cost, width
+from app.routes.versions import EXAMPLE_ALIAS
 from app.served import MODELS
 from app.service import Service, service_of
 from app.tensors import HEADER_LENGTH, InferRequest, read_request, tensor_reply
 from app.web.routing import binary, direct_router, schema_of
-from app.web.schemas import EXAMPLE, REF, example, in_path
+from app.web.schemas import REF, TOUR, example, in_path
 from engine.model.included import STATISTICS
 from engine.model.model import Model
 from store.errors import Unavailable
@@ -25,8 +26,8 @@ from store.errors import Unavailable
 router = direct_router()
 
 TAGS: list[Any] = ["Open Inference Protocol"]
-ModelName = Annotated[str, in_path(REF, EXAMPLE)]
-ModelVersion = Annotated[str, in_path("A version or an alias.", "1")]
+ModelName = Annotated[str, in_path(REF, TOUR)]
+ModelVersion = Annotated[str, in_path("A version or an alias.", EXAMPLE_ALIAS)]
 EXAMPLE_INPUTS = [
     {"name": name, "shape": [1], "datatype": "BYTES" if isinstance(v, str) else "FP64", "data": [v]}
     for name, v in examples.ROWS[0].items()
@@ -93,6 +94,7 @@ async def _loaded(request: Request, name: str, version: str | None) -> Loaded[Mo
 
 
 async def _metadata(request: Request, name: str, version: str | None) -> Response:
+    """The model's input and output tensors."""
     loaded = await _loaded(request, name, version)
     model = loaded.value
     inputs = [
@@ -108,11 +110,13 @@ async def _metadata(request: Request, name: str, version: str | None) -> Respons
 
 
 async def _ready(request: Request, name: str, version: str | None) -> Response:
+    """200 once the model has loaded."""
     await _loaded(request, name, version)
     return json_reply({"name": name, "ready": True})
 
 
 async def _infer(request: Request, name: str, version: str | None) -> Response:
+    """The same effects as `predict`, as tensors."""
     loaded = await _loaded(request, name, version)
     model = loaded.value
     asked: InferRequest
@@ -164,6 +168,7 @@ def _add_routes(suffix: str, method: str, handle: Any, title: str, **options: An
             methods=[method],
             name=f"v2_{title}{ending}",
             tags=TAGS,
+            description=handle.__doc__,
             **options,
         )
 

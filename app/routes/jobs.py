@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 from starlette.concurrency import run_in_threadpool
 
@@ -13,13 +13,20 @@ from app.service import Shared
 from app.web.downloads import download
 from app.web.jobs import JobView, Prefer, follow, settled, show, view
 from app.web.routing import CLEAN_UP, binary, json_router
-from app.web.schemas import Limit, Listing, Offset, in_path
+from app.web.schemas import TOUR, Limit, Listing, Offset, in_path
 from store.errors import NotFound
 from store.jobs import LATEST, Status
 
 router = json_router()
 
-JobId = Annotated[str, in_path(f"A job's id, or `{LATEST}` for the newest job.", LATEST)]
+JobId = Annotated[
+    str,
+    in_path(
+        f"A job's id; `{LATEST}` for the newest job; or `{LATEST}@NAME` for the newest that "
+        "makes or uses that name.",
+        f"{LATEST}@{TOUR}",
+    ),
+]
 KEEP_ALIVE_SECONDS = 15
 
 
@@ -29,10 +36,10 @@ def list_jobs(
     service: Shared,
     limit: Limit = 100,
     offset: Offset = 0,
-    status: Status | None = None,
+    status: Annotated[Status | None, Query(description="Only jobs in this state.")] = None,
 ) -> Listing[JobView]:
     """Jobs, newest first."""
-    page = service.store.jobs.list(limit, offset, status)
+    page = service.store.jobs.list(limit, offset, *filter(None, [status]))
     items = [view(request, job) for job in page.items]
     return Listing(items=items, total=page.total, limit=limit, offset=offset)
 

@@ -10,14 +10,14 @@ from starlette.concurrency import run_in_threadpool
 from app import examples
 from app.routes.versions import add_version_routes, describe
 from app.served import MODELS, warmed
-from app.service import Shared
+from app.service import Service, Shared
 from app.uploads import file_body, receive_file
 from app.web.downloads import download
 from app.web.jobs import JobView, Start
 from app.web.prefix import link
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import binary, json_router
-from app.web.schemas import ModelRef, Name, Notice, Open, VersionView
+from app.web.schemas import TOUR, ModelRef, Name, Notice, Open, VersionView
 from engine.model.file import load
 from engine.model.rare_labels import without_rare_labels
 from engine.spec import registry
@@ -30,7 +30,10 @@ from store.versions import MODEL, MODEL_FILE, Draft
 router = json_router()
 
 EXAMPLES: dict[str, Any] = {
-    "coupons": {"summary": "Two arms: a coupon test", "value": examples.SPEC},
+    "coupons": {
+        "summary": "Two arms: a coupon test",
+        "value": examples.SPEC | {"name": TOUR, "dataset": TOUR},
+    },
     "demand": {"summary": "A continuous treatment: price", "value": examples.DEMAND_SPEC},
 }
 
@@ -72,14 +75,14 @@ async def fit_model(
     body: Annotated[FitRequest, Body(openapi_examples=EXAMPLES)],
 ) -> JobView:
     """Start a job that fits the next version of `name`."""
+    return await start("fit", lambda: run_in_threadpool(plan_fit, service, body))
 
-    def check() -> dict[str, Any]:
-        dataset = service.store.datasets.get(body.dataset)
-        resolved = resolve(body, TableSummary.model_validate(dataset.summary), service.settings)
-        spec = resolved.model_dump(mode="json", exclude={"name", "dataset"})
-        return {"name": body.name, "dataset": dataset.id, "spec": spec}
 
-    return await start("fit", lambda: run_in_threadpool(check))
+def plan_fit(service: Service, body: FitRequest) -> dict[str, Any]:
+    dataset = service.store.datasets.get(body.dataset)
+    resolved = resolve(body, TableSummary.model_validate(dataset.summary), service.settings)
+    spec = resolved.model_dump(mode="json", exclude={"name", "dataset"})
+    return {"name": body.name, "dataset": dataset.id, "spec": spec}
 
 
 add_version_routes(router, MODELS, "models", ModelView, ("Models", "Releases"))

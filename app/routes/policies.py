@@ -11,7 +11,7 @@ from app.served import MODELS, POLICIES
 from app.service import Service, Shared
 from app.web.jobs import JobView, Start
 from app.web.routing import json_router
-from app.web.schemas import EXAMPLE, ModelRef, Name, Notice, VersionView, example
+from app.web.schemas import TOUR, ModelRef, Name, Notice, VersionView, example
 from engine.core.errors import InputError
 from engine.decisions.request import PolicyOptions, check_policy
 from engine.decisions.scoring import ScoreOptions
@@ -21,8 +21,8 @@ from store.versions import POLICY
 router = json_router()
 
 EXAMPLE_POLICY = {
-    "name": EXAMPLE,
-    "model": EXAMPLE,
+    "name": TOUR,
+    "model": TOUR,
     "costs": {"1": 2.5},
     "value_per_outcome": 0.5,
     "budget": {"share": 0.3},
@@ -88,7 +88,7 @@ async def score_dataset(
     start: Start,
     ref: ModelRef,
     body: Annotated[
-        ScoreRequest, Body(openapi_examples=example({"dataset": EXAMPLE, "format": "csv"}))
+        ScoreRequest, Body(openapi_examples=example({"dataset": TOUR, "format": "csv"}))
     ],
 ) -> JobView:
     """Start a job that writes each row's effects or decision to a file. Its `url` is the result."""

@@ -14,7 +14,7 @@ from app.json.writing import rows_reply
 from app.served import MODELS
 from app.service import service_of
 from app.web.routing import direct_router
-from app.web.schemas import REF, Notice, in_path
+from app.web.schemas import REF, TOUR_PRICES, Notice, in_path
 from engine.core.arrays import Floats
 from engine.core.sampling import LEVEL, Level
 from engine.decisions.prices import response
@@ -29,7 +29,7 @@ from engine.table.schema import read_list
 router = direct_router()
 
 Numbers = list[float | None]
-DemandRef = Annotated[str, in_path(REF, "demand")]
+DemandRef = Annotated[str, in_path(REF, TOUR_PRICES)]
 ROWS = [{"age": 25, "price": 5.0}, {"age": 60, "price": 5.0}]
 EXAMPLE_PRICES = {
     "rows": ROWS,

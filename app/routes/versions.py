@@ -1,17 +1,17 @@
 """The routes that every kind with versions and aliases has: list, show, alias, delete."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from app.cache import Kind
-from app.service import Shared
+from app.service import Service, Shared
 from app.web.routing import CLEAN_UP
 from app.web.schemas import (
-    EXAMPLE,
     REF,
+    TOUR,
     Limit,
     Listing,
     Offset,
@@ -27,7 +27,9 @@ EXAMPLE_ALIAS = "production"
 
 
 class AliasTarget(Strict):
-    version: int = Field(strict=True, ge=1, le=MAX_VERSION)
+    version: Annotated[int, Field(strict=True, ge=1, le=MAX_VERSION)] | Literal["latest"] = Field(
+        description="A version's number, or `latest` for the one that is newest now."
+    )
 
 
 class AliasView(BaseModel):
@@ -52,19 +54,21 @@ def add_version_routes(
     plural: str,
     view: type[VersionView],
     tags: tuple[str, str],
-    example_name: str = EXAMPLE,
 ) -> None:
     """`view` declares what a GET shows of the record. `tags` are for reading and for aliases."""
     base, one = f"/v1/{plural}", kind.name
     alias_path = base + "/{name}/aliases/{alias}"
-    in_ref, in_name = in_path(REF, example_name), in_path(f"The {one}'s name.", example_name)
+    in_ref, in_name = in_path(REF, TOUR), in_path(f"The {one}'s name.", TOUR)
     in_alias = in_path("Not all digits.", EXAMPLE_ALIAS)
     # Swagger UI's examples must delete what pins a model before the model.
     clean_up = CLEAN_UP if one == MODEL else f"{CLEAN_UP} {plural}"
 
     @router.get(base, name=f"list_{plural}", tags=[tags[0]], response_model=Listing[VersionView])
     def list_versions(
-        service: Shared, limit: Limit = 100, offset: Offset = 0, name: str | None = None
+        service: Shared,
+        limit: Limit = 100,
+        offset: Offset = 0,
+        name: Annotated[str | None, Query(description="Only this name's versions.")] = None,
     ) -> Any:
         """Every version, or those of one name, newest first."""
         versions = service.store.versions(one)
@@ -77,15 +81,16 @@ def add_version_routes(
         service: Shared,
         name: Annotated[str, in_name],
         alias: Annotated[str, in_alias],
-        target: Annotated[AliasTarget, Body(openapi_examples=example({"version": 1}))],
+        target: Annotated[AliasTarget, Body(openapi_examples=example({"version": "latest"}))],
     ) -> AliasView:
         """Point an alias at a version, once that version has loaded and answered."""
         versions = service.store.versions(one)
-        version = await run_in_threadpool(versions.get, f"{name}@{target.version}")
+        ref = name if target.version == "latest" else f"{name}@{target.version}"
+        version = await run_in_threadpool(versions.get, ref)
         await service.cache(kind).load(version)
-        await run_in_threadpool(versions.set_alias, name, alias, target.version)
+        await run_in_threadpool(versions.set_alias, name, alias, version.version)
         service.changed(name)
-        return AliasView(name=name, alias=alias, version=target.version)
+        return AliasView(name=name, alias=alias, version=version.version)
 
     @router.delete(alias_path, name=f"delete_{one}_alias", tags=[clean_up], status_code=204)
     async def delete_alias(
@@ -104,10 +109,19 @@ def add_version_routes(
     @router.delete(base + "/{ref}", name=f"delete_{one}", tags=[clean_up], status_code=204)
     async def delete_version(
         service: Shared,
-        ref: Annotated[str, in_path("`name@3`, or `name` with `all`.", f"{example_name}@1")],
-        every: Annotated[bool, Query(alias="all", description="Delete every version.")] = False,
+        ref: Annotated[
+            str, in_path("`name@3`, `name@latest`, or `name` with `all`.", f"{TOUR}@latest")
+        ],
+        every: Annotated[
+            bool,
+            Query(alias="all", description="Delete every version."),
+        ] = False,
     ) -> None:
         """Delete a version that nothing points at. Its number is never used again."""
-        for version in await run_in_threadpool(service.store.versions(one).delete, ref, every):
-            service.cache(kind).drop(version.folder)
-        service.changed(ref.partition("@")[0])
+        await delete_versions(service, kind, ref, every)
+
+
+async def delete_versions(service: Service, kind: Kind[Any], ref: str, every: bool) -> None:
+    for version in await run_in_threadpool(service.store.versions(kind.name).delete, ref, every):
+        service.cache(kind).drop(version.folder)
+    service.changed(ref.partition("@")[0])

@@ -12,7 +12,7 @@ from app.json.writing import rows_reply
 from app.served import MODELS
 from app.service import Shared
 from app.web.routing import json_router
-from app.web.schemas import REF, Notice, Strict, example, in_path
+from app.web.schemas import REF, TOUR_PRICES, Notice, Strict, example, in_path
 from engine.core.sampling import effective_size
 from engine.designs.sample.prepare import prepare
 from engine.forest.weights import check_weighs, row_weights
@@ -52,7 +52,7 @@ class WeightsReply(BaseModel):
 async def weights(
     request: Request,
     service: Shared,
-    ref: Annotated[str, in_path(REF, "demand")],
+    ref: Annotated[str, in_path(REF, TOUR_PRICES)],
     body: Annotated[
         WeightsRequest, Body(openapi_examples=example({"rows": examples.ROWS[:1], "limit": 10}))
     ],

@@ -11,17 +11,17 @@ from starlette.routing import Match
 
 from app.json.writing import json_reply
 from app.web.prefix import route_path
+from app.web.slips import slips
 from store.problems import Problem, problem, problem_for
 
 RETRY_SECONDS = 1
-SHOWN_ERRORS = 10
 METHODS = ("GET", "POST", "PUT", "DELETE")
 
 
 def error_reply(request: Request, error: Exception) -> Response:
     headers: dict[str, str] = {}
     if isinstance(error, RequestValidationError):
-        reason = _invalid(error.errors())
+        reason = _invalid(request, error.errors())
     elif isinstance(error, HTTPException):
         reason, headers = _refused(request, error)
     elif isinstance(error, ClientDisconnect):
@@ -60,18 +60,11 @@ def _accepts(request: Request, method: str) -> bool:
     return any(route.matches(dict(scope))[0] == Match.FULL for route in request.app.routes)
 
 
-def _invalid(errors: Sequence[Any]) -> Problem:
-    shown = [{"field": _field(e["loc"]), "message": _message(e)} for e in errors[:SHOWN_ERRORS]]
-    detail = " ".join(f"{entry['field']}: {entry['message'].rstrip('.')}." for entry in shown)
+def _invalid(request: Request, errors: Sequence[Any]) -> Problem:
+    document, route = request.app.openapi(), getattr(request.scope.get("route"), "path", "")
+    operation = document["paths"].get(route, {}).get(request.method.lower(), {})
+    body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+    # The parameters of /v2 are read as those of `predict`, and not by that route's schema.
+    shown = slips(errors, None if route.startswith("/v2") else body.get("schema"), document)
+    detail = " ".join(f"{entry['field']}: {entry['message']}" for entry in shown)
     return problem(422, "invalid_request", detail, errors=shown)
-
-
-def _field(location: Sequence[Any]) -> str:
-    inner = location[1:] if location and location[0] == "body" else location
-    return ".".join(str(part)[:100] for part in inner) or "body"
-
-
-def _message(error: dict[str, Any]) -> str:
-    if error["type"] == "extra_forbidden":
-        return "Unknown field; /docs lists the known ones"
-    return error["msg"].removeprefix("Value error, ")[:1000]

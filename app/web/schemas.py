@@ -10,7 +10,8 @@ from store.names import NAME, NAME_RULE
 
 Item = TypeVar("Item")
 
-EXAMPLE = "coupons"
+# Swagger UI's examples touch only what has these names.
+TOUR, TOUR_PRICES = "swagger-tour", "swagger-tour-prices"
 
 
 def example(value: Any) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def in_path(description: str, value: str) -> Any:
 
 Name = Annotated[str, Field(pattern=f"^{NAME}$", description=f"A name: {NAME_RULE}.")]
 REF = "`name` for the newest version, `name@3` or `name@alias`."
-ModelRef = Annotated[str, in_path(REF, EXAMPLE)]
+ModelRef = Annotated[str, in_path(REF, TOUR)]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items to give.")]
 Offset = Annotated[int, Query(ge=0, lt=2**31, description="Items to skip, newest first.")]
 

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.core.arrays import Bools, Floats, Ints
-from engine.core.errors import InputError, Notice, notice
+from engine.core.errors import InputError
 from engine.core.kernel import kernel
-from engine.core.sampling import Json
+from engine.core.resample import some_rows
 from engine.designs.fitter import Fitter
 from engine.designs.hazard import Hazard, fit_hazard
-from engine.designs.sample.sample import Censoring, Sample
+from engine.designs.sample.sample import Censoring, FollowUp, Sample
 from engine.designs.support import TOLERATED
 
 # Rounding the end of follow-up to a cell leaves a bias of about one over their number, squared.
@@ -29,6 +29,7 @@ _CELLS = 100
 # By its own chance of being followed, no row stands for more than ten.
 _LEAST_FOLLOWED = 0.1
 _LEAST_AT_RISK = 10
+_DRAWN_ROWS = 20_000
 
 
 class _Cells(NamedTuple):
@@ -40,7 +41,7 @@ class _Cells(NamedTuple):
 
 def uncensored(fitter: Fitter) -> Fitter:
     sample, censoring = fitter.sample, fitter.sample.censoring
-    if censoring is None or censoring.findings:
+    if censoring is None or censoring.follow_up:
         return fitter
     cells, horizon = _cut(sample.outcome, censoring), censoring.horizon
     if not cells.event.any():
@@ -48,10 +49,21 @@ def uncensored(fitter: Fitter) -> Fitter:
         raise InputError("no_events", message)
     values = np.where(censoring.survival, ~cells.event, np.minimum(sample.outcome, horizon))
     lost, short = ~cells.event & (cells.entered < len(cells.ends)), 0.0
+    rows = some_rows(np.arange(sample.rows), _DRAWN_ROWS, fitter.run.random("lasting"))
+    lasting = (cells.entered - cells.event)[rows, None] > np.arange(len(cells.ends))
     if lost.any():
-        values, short = _scores(fitter, cells, values, lost, 1 if censoring.survival else horizon)
-    found = censoring._replace(findings=_findings(cells.event, lost, short))
-    return replace(fitter, sample=replace(sample, outcome=values, censoring=found))
+        values, short, events = _scores(
+            fitter, cells, values, lost, 1 if censoring.survival else horizon
+        )
+        hazards = events.baseline[sample.strata[rows]] * events.ratio[rows][:, events.span]
+        lasting = (1 - hazards.clip(max=1)).cumprod(axis=1)
+    found = FollowUp(
+        int(cells.event.sum()), int(lost.sum()), short, rows, cells.ends, lasting.astype(float)
+    )
+    return replace(
+        fitter,
+        sample=replace(sample, outcome=values, censoring=censoring._replace(follow_up=found)),
+    )
 
 
 def _cut(time: Floats, censoring: Censoring) -> _Cells:
@@ -68,10 +80,11 @@ def _cut(time: Floats, censoring: Censoring) -> _Cells:
 
 def _scores(
     fitter: Fitter, cells: _Cells, values: Floats, lost: Bools, lasting: float
-) -> tuple[Floats, float]:
+) -> tuple[Floats, float, Hazard]:
     """`lasting` is what reaching the horizon is worth.
 
-    Also gives the share of rows that had next to no chance of being followed that long.
+    Also gives the share of rows that had next to no chance of being followed that long, and the
+    event's hazard.
     """
     sample, size = fitter.sample, len(cells.ends)
     # A row can be lost before each cell that it lives to enter.
@@ -90,7 +103,7 @@ def _scores(
     # error in the hazards then still cancels, and the scores carry the noise of that part.
     reach = np.divide(wanted, reached, out=np.zeros(reach.shape), where=reached != 0)
     scores, followed, _ = _walk(events, losses, rows, worth, reach)
-    return scores, float(sample.sampling.share @ (followed < _LEAST_FOLLOWED))
+    return scores, float(sample.sampling.share @ (followed < _LEAST_FOLLOWED)), events
 
 
 @kernel
@@ -139,7 +152,9 @@ def _check_horizon(sample: Sample, cells: _Cells, alive: Floats) -> None:
             own.sum() - np.bincount(cells.entered[own], None, len(cells.ends) + 1).cumsum()[:-1]
         )
         share = alive[stratum] / alive[stratum, 0]
-        blind = (at_risk < np.minimum(_LEAST_AT_RISK, share * own.sum() / 2)) & (share > TOLERATED)
+        blind = (at_risk < np.minimum(_LEAST_AT_RISK, _LEAST_FOLLOWED * share * own.sum())) & (
+            share > TOLERATED
+        )
         if blind.any():
             longest = np.r_[0, cells.ends][blind.argmax()]
             raise InputError(
@@ -149,12 +164,3 @@ def _check_horizon(sample: Sample, cells: _Cells, alive: Floats) -> None:
                 f"from {cells.ends[-1]:g} to that or less.",
                 longest=float(longest),
             )
-
-
-def _findings(event: Bools, lost: Bools, short: float) -> tuple[Json, list[Notice]]:
-    found = {"events": int(event.sum()), "censored": int(lost.sum()), "short_share": short}
-    message = (
-        f"{short:.0%} of the rows are of a kind that is hardly ever followed to the horizon. Their "
-        "later hazard is carried over from rows that are. A shorter `horizon` needs no such trust."
-    )
-    return {"follow_up": found}, [notice("short_follow_up", message)] * (short > TOLERATED)

@@ -4,6 +4,7 @@ Half of the rows choose the splits, and the other half gives each leaf's effect:
 outcome's residual on the treatment's. An interval is for the leaf's average effect.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +17,7 @@ from engine.estimators.steps.estimate import Estimate, within_levels
 from engine.estimators.steps.partition import Report, enough, group_effects, group_errors
 from engine.forest.bags import growth
 from engine.forest.exact import grow_exactly, least_gain
-from engine.forest.rules import Turn, describe_rule
+from engine.forest.rules import Turn, describe_rule, goes_right, leaf_paths
 from engine.forest.weights import tree_filling
 from engine.learners.random_effects import shifts
 from engine.model.effects import Replicated
@@ -115,29 +116,25 @@ def _grow(
         np.flatnonzero(rows & ~honest).astype(np.uint32),
         growth(inputs, min_leaf, options.max_depth),
     )
-    ahead, column, payload, by_set = unpack(nodes)
-    paths: list[list[Turn]] = []
+    ahead, leaves = unpack(nodes)[0], itertools.count()
 
-    def visit(node: int, filling: Ints, path: list[Turn]) -> None:
+    def visit(node: int, filling: Ints) -> None:
         """A split is undone if the honest rows of a child are too few to show an effect."""
         if ahead[node]:
-            right = np.arange(BINS) > payload[node]
-            if by_set[node]:
-                right = np.unpackbits(sets[payload[node]], bitorder="little") > 0
-            goes_right = right[inputs.bins[filling, column[node]]]
-            children = filling[~goes_right], filling[goes_right]
+            column, right = goes_right(Trees(nodes, first, sets, 0), node)
+            went = right[inputs.bins[filling, column]]
+            children = filling[~went], filling[went]
             if all(enough(side, design.sample.clusters, some) for some in children):
-                for step, taken in enumerate((~right, right)):
-                    turn = Turn(int(column[node]), taken)
-                    visit(node + ahead[node] + step, children[step], [*path, turn])
+                for step, some in enumerate(children):
+                    visit(node + ahead[node] + step, some)
                 return
-        nodes[node] = pack(0, 0, BINS + len(paths), 0)
-        paths.append(path)
+        nodes[node] = pack(0, 0, BINS + next(leaves), 0)
 
     # Leaves below an undone split are never reached, but must still name a leaf that exists.
-    nodes[ahead == 0] = pack(0, 0, BINS, 0)
-    visit(0, np.flatnonzero(rows & honest), [])
-    shape = Trees(nodes, np.zeros(1, np.int64), sets, len(paths))
+    nodes[ahead == 0], first = pack(0, 0, BINS, 0), np.zeros(1, np.int64)
+    visit(0, np.flatnonzero(rows & honest))
+    shape = Trees(nodes, first, sets, next(leaves))
+    paths = list(leaf_paths(shape).values())
     leaf = shape.find(inputs.bins)[0].astype(np.int64)
     # With no split there is nothing to be honest about, and all rows give the effect.
     return _Tree(shape, paths, leaf, np.where(rows & (honest | (len(paths) == 1)), leaf, -1))

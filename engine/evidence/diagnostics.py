@@ -18,6 +18,7 @@ from engine.evidence.importance import distribution, importance, profile
 from engine.evidence.judgeable import LEAST_ROWS, supported_rows
 from engine.evidence.projection import Projection, linear_terms
 from engine.evidence.ranking import Ranking
+from engine.evidence.segments import segments
 from engine.model.model import Model
 from engine.table.wording import quoted
 
@@ -32,11 +33,16 @@ _MOST_TERMS = 200
 
 def diagnose(design: Design, out_of_fold: Floats, model: Model) -> tuple[Json, list[Notice]]:
     most = min(_ROWS, _CELLS // max(design.sample.covariates.shape[1], 10 * len(model.effects)))
-    (checks, doubts), (found, notices) = design.fitter.run.each(
+    varied = design.sample.feature_count and "quantile" not in model.effects[0]
+    (checks, doubts), (found, notices), kinds = design.fitter.run.each(
         lambda: check_design(design, most),
         lambda: _check_effects(design, out_of_fold, model, most),
+        lambda: segments(design, out_of_fold) if varied and not design.lacking.all() else [],
     )
-    return checks | found, doubts + notices
+    return {
+        "training_rows": design.sample.rows,
+        "segments": kinds,
+    } | checks | found, doubts + notices
 
 
 def _check_effects(

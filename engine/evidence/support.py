@@ -10,9 +10,8 @@ from engine.core.resample import some_rows
 from engine.designs.design import Design
 from engine.evidence.averages import Groups
 from engine.forest.bags import growth
-from engine.forest.exact import grow_exactly, least_gain
+from engine.forest.exact import tree_of_means
 from engine.model.join import lookup
-from engine.model.moments import mean_moments
 from engine.model.predictors import Predictor
 from engine.model.trees import Trees
 
@@ -66,17 +65,6 @@ def _partition(design: Design, targets: Floats, min_leaf: int) -> tuple[Trees, I
     """A tree whose leaves differ in the means of (rows, k) targets, and each row's leaf."""
     inputs, random = design.fitter.features, design.fitter.run.random("support")
     rows = some_rows(np.arange(inputs.rows), _SHAPING_ROWS, random)
-    moments, count = mean_moments(targets[rows], np.ones(len(rows))), targets.shape[1]
-    nodes, sets = grow_exactly(
-        moments.values,
-        moments.layout,
-        np.ones((len(rows), 1), bool),
-        count,
-        least_gain(inputs, count, 0.01),
-        np.ones(inputs.bins.shape[1]),
-        inputs.bins[rows],
-        np.arange(len(rows), dtype=np.uint32),
-        growth(inputs, max(min_leaf, len(rows) // _MOST_LEAVES // 2), _DEPTH),
-    )
-    tree = Trees(nodes, np.zeros(1, np.int64), sets, len(nodes) // 2 + 1)
+    limits = growth(inputs, max(min_leaf, len(rows) // _MOST_LEAVES // 2), _DEPTH)
+    tree = tree_of_means(inputs.take(rows), targets[rows], np.ones(len(rows)), 0.01, limits)
     return tree, tree.find(inputs.bins)[0].astype(np.int64)

@@ -14,7 +14,8 @@ from engine.core.kernel import kernel
 from engine.forest.grow import Growth, grower
 from engine.forest.split import Search
 from engine.model.inputs import BINS, Inputs
-from engine.model.moments import solve, workspace
+from engine.model.moments import mean_moments, solve, workspace
+from engine.model.trees import Trees
 
 # Neighbouring cuts of a column are so alike that its best is as lucky as the best of about 30.
 _TRIES_PER_COLUMN = 30
@@ -24,6 +25,25 @@ def least_gain(inputs: Inputs, effects: int, significance: float) -> float:
     """The gain that noise alone passes in about this share of the nodes."""
     tries = _TRIES_PER_COLUMN * max(1, len(inputs.source))
     return float(chdtri(effects, 1 - (1 - significance) ** (1 / tries)))
+
+
+def tree_of_means(
+    inputs: Inputs, targets: Floats, weight: Floats, significance: float, limits: Growth
+) -> Trees:
+    """A tree whose leaves clearly differ in the weighted means of (rows, k) targets."""
+    moments, count = mean_moments(targets, weight), targets.shape[1]
+    nodes, sets = grow_exactly(
+        moments.values,
+        moments.layout,
+        np.ones((inputs.rows, 1), bool),
+        count,
+        least_gain(inputs, count, significance),
+        np.ones(inputs.bins.shape[1]),
+        inputs.bins,
+        np.arange(inputs.rows, dtype=np.uint32),
+        limits,
+    )
+    return Trees(nodes, np.zeros(1, np.int64), sets, len(nodes) // 2 + 1)
 
 
 @kernel

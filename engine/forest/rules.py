@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.core.arrays import Bools
-from engine.model.inputs import Binning
+from engine.model.inputs import BINS, Binning
+from engine.model.trees import Trees, unpack
 from engine.table.conditions import FORMULA, Condition
 from engine.table.feature import Feature
 
@@ -15,6 +16,24 @@ from engine.table.feature import Feature
 class Turn(NamedTuple):
     column: int  # of bins
     taken: Bools  # per bin
+
+
+def goes_right(tree: Trees, node: int) -> tuple[int, Bools]:
+    """A split's column of bins, and which bins it sends right."""
+    _, column, payload, by_set = unpack(tree.nodes[node])
+    if by_set:
+        return int(column), np.unpackbits(tree.sets[payload], bitorder="little") > 0
+    return int(column), np.arange(BINS) > payload
+
+
+def leaf_paths(tree: Trees, node: int = 0, path: Sequence[Turn] = ()) -> dict[int, list[Turn]]:
+    """By leaf, for one tree."""
+    ahead, _, payload, _ = unpack(tree.nodes[node])
+    if not ahead:
+        return {int(payload) - BINS: list(path)}
+    column, right = goes_right(tree, node)
+    left = leaf_paths(tree, int(node + ahead), [*path, Turn(column, ~right)])
+    return left | leaf_paths(tree, int(node + ahead + 1), [*path, Turn(column, right)])
 
 
 def describe_rule(

@@ -11,12 +11,14 @@ from tests.servers import program
 from tests.services import ROOT, make_service
 
 # Swagger UI cannot fill in a file.
-NEEDS_A_FILE = {"import_model"}
+NEEDS_A_FILE = {"upload_dataset", "import_model"}
 
 
 @pytest.fixture(scope="module")
 def fresh(tmp_path_factory):
     with make_service(tmp_path_factory.mktemp("fresh")) as service:
+        program("curl")
+        check_readme_calls(service)
         yield service
 
 
@@ -27,23 +29,18 @@ def offered(holder):
     return [place["example"] for place in (holder, holder["schema"]) if "example" in place]
 
 
-def clicks(service, method, path, operation):
+def click(service, method, path, operation):
     given = {"path": {}, "query": {}, "header": {}}
     for parameter in operation.get("parameters", ()):
         for value in offered(parameter)[:1]:
             given[parameter["in"]][parameter["name"]] = value
-    bodies = [None]
-    if "requestBody" in operation:
-        media, content = next(iter(operation["requestBody"]["content"].items()))
-        bodies = [body if isinstance(body, str) else json.dumps(body) for body in offered(content)]
-        given["header"]["Content-Type"] = media
-    assert bodies, f"{method} {path} has no example"
     options = {"params": given["query"], "headers": given["header"]}
-    url = path.format(**given["path"])
-    return [service.http.request(method, url, content=body, **options) for body in bodies]
+    if "requestBody" in operation:
+        options["json"] = offered(operation["requestBody"]["content"]["application/json"])[0]
+    return service.http.request(method, path.format(**given["path"]), **options)
 
 
-def test_swaggers_examples_work_from_top_to_bottom(fresh):
+def test_after_the_readmes_calls_swaggers_examples_work_twice_and_touch_nothing_else(fresh):
     document = fresh.call("GET", "/openapi.json")
     sections = [tag["name"] for tag in document["tags"]]
     routes = [
@@ -52,12 +49,20 @@ def test_swaggers_examples_work_from_top_to_bottom(fresh):
         for method, operation in operations.items()
         if operation["operationId"] not in NEEDS_A_FILE
     ]
-    for route in sorted(routes, key=lambda route: sections.index(route[2]["tags"][0])):
-        for reply in clicks(fresh, *route):
-            assert reply.is_success, f"{route[:2]}: {reply.text}"
-            if reply.status_code == 202:
-                assert reply.json()["status"] == "succeeded", reply.text
-    assert [model["name"] for model in fresh.call("GET", "/v1/models")["items"]] == ["demand"]
+    routes.sort(key=lambda route: sections.index(route[2]["tags"][0]))
+    before, mine = [fresh.call("GET", f"/v1/{kind}") for kind in ("models", "datasets")], []
+    for route in routes * 2:
+        if route[2]["operationId"] in ("cancel_job", "delete_job"):
+            body = {"dataset": "coupons"}
+            mine.append(fresh.call("POST", "/v1/models/coupons/scores", body))
+        reply = click(fresh, *route)
+        assert reply.is_success, f"{route[:2]}: {reply.text}"
+        if reply.status_code == 202:
+            assert reply.json()["status"] == "succeeded", reply.text
+    assert before == [fresh.call("GET", f"/v1/{kind}") for kind in ("models", "datasets")]
+    assert {fresh.wait(fresh.call("GET", f"/v1/jobs/{job['id']}"))["status"] for job in mine} == {
+        "succeeded"
+    }
 
 
 def test_swagger_ui_loads_nothing_from_elsewhere(fresh):
@@ -67,10 +72,5 @@ def test_swagger_ui_loads_nothing_from_elsewhere(fresh):
         assert fresh.http.get(address).is_success
 
 
-def test_the_readmes_calls_find_the_effect(fresh):
-    program("curl")
-    check_readme_calls(fresh)
-
-
-def test_the_example_spec_is_the_one_that_swagger_shows():
+def test_the_example_spec_is_that_of_the_simulation():
     assert json.loads((ROOT / "examples/coupons.json").read_text()) == examples.SPEC

@@ -7,15 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.core.arrays import Bools, Floats, Ints
-from engine.core.errors import Notice
 from engine.core.resample import Units
-from engine.core.sampling import Json, Sampling
+from engine.core.sampling import Sampling
 from engine.designs.sample.fixed_effects import FixedEffect, finest, nests
 from engine.spec.spec import Link
 
 
 def is_binary(values: Floats) -> bool:
     return bool(((values == 0) | (values == 1)).all() and values.any() and not values.all())
+
+
+class FollowUp(NamedTuple):
+    events: int
+    censored: int
+    # The share of rows with next to no chance of being followed to the horizon.
+    short_share: float
+    # For some rows, their (rows, times) chances of lasting past each time.
+    rows: Ints
+    times: Floats
+    lasting: Floats
 
 
 class Censoring(NamedTuple):
@@ -26,7 +36,7 @@ class Censoring(NamedTuple):
     horizon: float
     survival: bool
     # Set once `engine.designs.survival` has put scores in place of the times.
-    findings: tuple[Json, list[Notice]] | None = None
+    follow_up: FollowUp | None = None
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from app.pages.verdict import verdict
 
 from app.pages.report import draw
-from app.pages.verdict import verdict
 from engine.evidence import file as evidence
 from engine.evidence.groups.effects import GroupOptions, group_effects
 from engine.fit import fit

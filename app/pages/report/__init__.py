@@ -1,0 +1,1 @@
+"""A model's report. It needs only the model, so it outlives the dataset and survives export."""
