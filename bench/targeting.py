@@ -1,11 +1,14 @@
-"""Policies under costs and limits, contributions, and several outcomes, all over HTTP.
+"""Policies under costs and limits, contributions, several outcomes and the client, over HTTP.
 
-python -m bench.targeting [policies] [contributions] [outcomes]
+python -m bench.targeting [policies] [contributions] [outcomes] [client]
+
+The last needs `client/` on PYTHONPATH.
 """
 
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -132,8 +135,29 @@ def outcomes(service):
     print_table(["Rows", "One outcome", "Three", "Ratio"], lines)
 
 
+def client(service):
+    from cate_client import Client
+
+    draw, lines = designs.draw(designs.nie_wager_b, 100_000, seed=11, width=20), []
+    frame, arrow = (
+        draw.frame().select(draw.names),
+        {"Accept": "application/vnd.apache.arrow.stream"},
+    )
+    body, dataset = frame.write_ipc_stream(None).getvalue(), service.upload(draw.frame()[:10_000])
+    for name in ("dml", "causal_forest", "auto"):
+        ref = service.fit(dataset=dataset, **draw.spec(estimator=name))["model"]
+        model, url = Client(service.url).model(ref), f"/v1/models/{ref}/predict"
+        raw = seconds(lambda url=url: service.http.post(url, content=body, headers=arrow), 7)
+        with warnings.catch_warnings(action="ignore"):
+            own = [seconds(partial(model.predict, each), 7) for each in (frame, frame.to_pandas())]
+        lines.append([f"`{name}`", f"{raw * 1e3:.0f} ms", *(f"{each / raw:.2f}×" for each in own)])
+    print_table(
+        ["100,000 rows", "Arrow bytes, sent raw", "Client, polars", "Client, pandas"], lines
+    )
+
+
 if __name__ == "__main__":
     with Service(threads=2) as running:
-        for part in (policies, contributions, outcomes):
+        for part in (policies, contributions, outcomes, client):
             if part.__name__ in (sys.argv[1:] or [part.__name__]):
                 part(running)

@@ -69,6 +69,9 @@ def complete(document: dict[str, Any], keyed: bool) -> dict[str, Any]:
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             used += operation.get("tags", ())
+            # An upload's name comes before the many options that are seldom needed.
+            if operation["operationId"] == "upload_dataset":
+                operation["parameters"].sort(key=lambda each: each["name"] != "name")
             probe = PROBES.fullmatch(path)
             operation["responses"].pop("422", None)
             operation["responses"] |= _errors(method, path, operation, keyed and not probe)

@@ -9,7 +9,7 @@ import pytest
 
 from bench.service import CATE, free_port
 from tests.browser import browser_page
-from tests.services import ADMIN_KEY, PREDICT_KEY, ROWS, refused, spec
+from tests.services import ADMIN_KEY, PREDICT_KEY, ROOT, ROWS, refused, spec
 
 PREDICT = "/v1/models/coupons/predict"
 
@@ -63,17 +63,18 @@ def test_a_browser_gives_the_key_as_a_password_for_reading_only(stranger):
     refused(stranger.post("/v1/models", json=spec(), auth=("", ADMIN_KEY)), 401)
 
 
-def test_swagger_ui_takes_a_key_and_uploads_its_example(guarded):
+def test_swagger_ui_takes_a_key_and_uploads_a_file(guarded):
     with browser_page(guarded.url) as (page, faults):
         page.goto("/docs#/Datasets/upload_dataset")
         page.get_by_role("button", name="Authorize", exact=True).click()
         page.locator(".modal-ux input").fill(ADMIN_KEY)
         page.locator(".modal-ux .authorize").click()
         page.locator(".modal-ux .close-modal").click()
+        page.locator("input[type=file]").set_input_files(ROOT / "examples/coupons.csv")
         with page.expect_response("**/v1/datasets*") as sent:
             page.get_by_role("button", name="Execute").click()
         dataset = sent.value.json()
-    assert (dataset["name"], dataset["rows"], faults) == ("coupons", 600, [])
+    assert (dataset["name"], dataset["rows"], faults) == (None, 3000, [])
 
 
 def test_keys_never_reach_the_log(guarded, stranger):

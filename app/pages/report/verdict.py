@@ -132,11 +132,13 @@ def _best_arm(model: Model, averages: list[Json]) -> list[str]:
     first, second, *_ = sorted(averages, key=lambda entry: entry["estimate"], reverse=rising)
     if not is_clear(first):
         return []
+    goal = f"{'more' if rising else 'less'} “{model.spec.measured.column}”"
     # The arms share control's error, so this overstates that of their difference.
     margin = np.hypot(*(entry["upper"] - entry["estimate"] for entry in (first, second)))
     if abs(first["estimate"] - second["estimate"]) < margin:
-        return [f"Neither “{first['treatment']}” nor “{second['treatment']}” is clearly ahead."]
-    goal = f"{'more' if rising else 'less'} “{model.spec.measured.column}”"
+        return [
+            f"For {goal}, “{first['treatment']}” is not clearly ahead of “{second['treatment']}”."
+        ]
     return [f"For {goal}, “{first['treatment']}” is best overall, before any costs."]
 
 
@@ -158,12 +160,14 @@ def _whom(model: Model, unknown: bool) -> list[str]:
                 f"{'slight' if slight else 'smallest'} where {_segment(model, unit, weak)}."
             )
         elif varies(model, effect):
-            shares = model.diagnostics["importance"][:3]
+            # The importances are those of all effects together.
+            shares = [] if model.effects[1:] else model.diagnostics["importance"][:3]
             drivers = listing(f"“{each['feature']}”" for each in shares if each["share"] > 0.1)
-            slopes = (each["slope"]["p_value"] for each in about(model, "calibration", effect))
             where = "but this model does not reliably find where"
-            if drivers and all(p is not None and p < 0.05 for p in slopes):
-                where = f"in this model mostly with {drivers}. No simple rule sums that up"
+            if all(
+                (each["slope"]["lower"] or 0) > 0 for each in about(model, "calibration", effect)
+            ):
+                where = f"mostly with {drivers}, " * bool(drivers) + "but by no simple rule"
             told.append(f"{name} differs between rows, {where}.{among}")
         else:
             told.append(f"{name} is not shown to differ between rows.{among}")

@@ -1,5 +1,7 @@
 """Swagger UI, as a newcomer clicks through it."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -24,7 +26,9 @@ def test_the_tour_runs_as_prefilled_and_leaves_nothing(service, page):
     page.get_by_role("link", name="Swagger UI").click()
     page.locator(".opblock").first.wait_for()
     for name in page.locator(".opblock").evaluate_all("all => all.map(each => each.id)"):
-        if (operation := name.rpartition("-")[2]) not in ("upload_dataset", "import_model"):
+        # Each click takes a second, and `test_newcomer` sends the examples of the rest.
+        if not re.search("-(upload|import|v2|list|get)_|Health|Monitoring", name):
+            operation = name.rpartition("-")[2]
             block = opened(page, operation)
             assert executed(block) < 300, block.inner_text()[-3000:]
             block.locator(".opblock-summary-control").click()
