@@ -12,20 +12,9 @@ _ROUNDING = 1e-9
 
 
 def with_budget(policy: Policy, budget: Budget) -> Policy:
-    """The limits stay. A tree's measured costs hold only for a budget of the same kind."""
-    first = int(bool(policy.budget))
-    excess = policy.excess and [0.0, *policy.excess[first:]]
-    found = policy.changed(budget=budget, excess=excess, leaf_needs=None)
-    if policy.leaf_needs and policy.tree:
-        spent = policy.leaf_needs[0] if policy.budget and policy.budget.share is None else None
-        fixed = np.repeat(found.leaves[1][0], len(policy.tree.leaves()), axis=1).tolist()
-        found = found.changed(
-            leaf_needs=[
-                spent if spent and budget.share is None else fixed,
-                *policy.leaf_needs[first:],
-            ]
-        )
-    return found
+    """The limits stay. Even under a tree, each row's needs are then its own."""
+    excess = policy.excess and [0.0, *policy.excess[bool(policy.budget) :]]
+    return policy.changed(budget=budget, excess=excess, leaf_needs=None)
 
 
 def campaign(

@@ -100,7 +100,7 @@ class Trial:
 
     def needs(self, policy: Policy) -> Floats:
         """As the model expects them, whatever tree the policy has."""
-        return policy.changed(tree=None, leaf_needs=None).offers(self.features, self.effects)[1]
+        return policy.changed(leaf_needs=None).offers(self.features, self.effects)[1]
 
     def judge(self, policy: Policy) -> Json:
         """Cross-fitted effects were learned from the other rows' outcomes, which widens the errors

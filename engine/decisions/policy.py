@@ -66,7 +66,7 @@ class Policy(Stakes):
 
     @cached_property
     def leaves(self) -> tuple[Floats, Floats]:
-        """The gains and needs of a tree's leaves, or of no rows."""
+        """The gains of a tree's leaves, and their needs or else those that are the same for all."""
         gains = np.array([leaf.gains for leaf in self.tree.leaves()] if self.tree else []).T
         fixed = self.needs(np.zeros((len(self.worth) * (len(self.arms) - 1), 1)))
         return gains, np.array(self.leaf_needs) if self.leaf_needs else fixed
@@ -116,11 +116,10 @@ class Policy(Stakes):
         """
         gains = self.net_gains(effects) if gains is None else gains
         ranked, needs = self.leaves
-        if self.tree is None:
-            ranked, needs = gains, self.needs(effects) if self.uncertain else needs
-        else:
-            leaf = self.tree.leaf_of(features)
-            ranked, needs = ranked[:, leaf], needs[..., leaf] if self.leaf_needs else needs
+        leaf = self.tree.leaf_of(features) if self.tree else None
+        ranked = gains if leaf is None else ranked[:, leaf]
+        if self.uncertain:
+            needs = needs[..., leaf] if self.leaf_needs else self.needs(effects)
         if not self.uncertain:
             return np.where(np.isnan(gains), -np.inf, ranked), needs
         return np.where(np.isnan(gains + needs.sum(axis=0)), -np.inf, ranked), np.fmax(needs, 0)

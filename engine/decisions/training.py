@@ -51,7 +51,7 @@ def train(
         sample, _ = build_sample(frame, rows, spec, model.arms, covariates)
         samples = of_each_outcome(sample, frame, rows, spec)
         check_variation(samples, spec, model.arms)
-        designs = fresh_designs(samples, run.silent())
+        designs = fresh_designs(samples, run.silent(), covariates.features)
         rows, notices = judged_rows(designs)
         values = sample.features[rows]
         effects = effects_at_stake(model, values, run.threads)[0]

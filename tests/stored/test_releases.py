@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.services import make_service
+from tests.services import make_service, refused
 from tests.stored.make import RELEASES
 
 # Its errors are worked out on request, and now allow for its clusters' unequal sizes.
@@ -36,3 +36,13 @@ def test_a_released_folder_answers_as_it_did(release, tmp_path):
             holds(service.call("POST", path, body), then, (path,))
         for model in service.call("GET", "/v1/models")["items"]:
             assert service.http.get(f"/v1/models/{model['model']}/report").is_success
+            names = [each["name"] for each in service.model(model["model"])["schema"]["features"]]
+            body = {"rows": [dict.fromkeys(names)], "include": ["contributions"]}
+            for effect in service.predict(model["model"], **body)["effects"]:
+                parts, (estimate,) = effect["contributions"], effect["estimate"]
+                shares = [own[0] for own in parts["features"].values()]
+                assert estimate is None or parts["base"] + sum(shares) == pytest.approx(estimate)
+            reply = service.http.post(
+                f"/v1/models/{model['model']}/predict", json=body | {"include": ["relative"]}
+            )
+            refused(reply, 422, "Fit it again")

@@ -194,6 +194,9 @@ def test_shifted_traffic_shows_as_drift_and_a_campaign_keeps_its_size(service):
     ] == 0.05
     _, file = scored(service, model, **body, budget={"total": 2000})
     assert file.filter(arm="1")["cost"].sum() == pytest.approx(2000, rel=0.1)
+    tree = {"policy": learn(service, model, **ECONOMICS, form="tree")[0]}
+    _, file = scored(service, model, **body | tree, budget={"total": 2000})
+    assert file.filter(arm="1")["cost"].sum() == pytest.approx(2000, rel=0.1)
     result, file = scored(service, model, **body, budget={"share": 0.9})
     assert "budget_not_spent" in codes(result) and file["net_gain"].min() == 0
     _, file = scored(service, model, **body, budget={"share": 0.9}, fill=True)

@@ -79,8 +79,10 @@ def test_rows_and_groups_get_their_baseline_and_lift(kind, tmp_path):
 def test_a_policy_under_a_link_weighs_the_outcome_itself(tmp_path):
     """The odds rise more where x is 0, but every row gains a tenth."""
     table, spec = shop("logit")
+    spec |= {"features": ["x", "label"], "holdout": {"fraction": 0.3}}
+    table = table.with_columns(label=(pl.col("store") % 61).cast(pl.String))
     fitted = quick_fit("auto", table, **spec)
-    assert effects_at_stake(fitted.model, X)[0][0] == pytest.approx([0.1, 0.1], abs=0.03)
+    assert effects_at_stake(fitted.model, np.c_[X, X])[0][0] == pytest.approx([0.1, 0.1], abs=0.035)
     fitted.save_evidence(table, tmp_path / "evidence")
     options = PolicyOptions(value_per_outcome=10, costs={"1": 0.5})
     _, told = train(options, fitted.model, Evidence(tmp_path / "evidence"), table, Run())
