@@ -12,6 +12,7 @@ import orjson
 import polars as pl
 
 from engine.core.errors import InputError, LimitError
+from engine.table.files.archives import Part
 from engine.table.options import ReadOptions
 from engine.table.upload.convert import convert
 from engine.table.wording import brief
@@ -58,7 +59,7 @@ def capped(settings: Settings, work: Callable[..., Result], *args: Any) -> Resul
 
 
 def convert_upload(
-    settings: Settings, source: Path, target: Path, options: ReadOptions
+    settings: Settings, source: list[Part], target: Path, options: ReadOptions
 ) -> dict[str, Any]:
     """Write the upload as Parquet. Returns its summary, with a preview of the first rows."""
     summary = convert(source, target, options, settings)

@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import gmean
 
-from bench import designs, peers
+from bench import peers
 from bench.tables import print_table
 from engine.fit import fit
 from engine.spec.registry import ESTIMATORS
 from engine.spec.spec import ModelSpec
+from tests.simulations import designs
 
 SEEDS = (0, 1)
 

@@ -13,8 +13,8 @@ import polars as pl
 from scipy.special import expit
 
 from bench.peers import CACHE
-from bench.service import Service
 from bench.tables import print_table
+from tests.running import Service
 
 WIDTH, HORIZON, NEW_ROWS = 10, 2.0, 2000
 NAMES = [f"x{k}" for k in range(WIDTH)]

@@ -18,8 +18,6 @@ import orjson
 import polars as pl
 from scipy.optimize import brentq
 
-from bench import designs
-from bench.service import Service
 from bench.tables import print_table, verdict
 from engine.core.run import Run
 from engine.core.sampling import Sampling
@@ -33,6 +31,8 @@ from engine.evidence.projection import Projection
 from engine.evidence.ranking import Ranking
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
+from tests.running import Service
+from tests.simulations import designs
 
 
 def campaign(rng, rows, arms):

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 from bench import peers
-from bench.designs import Draw
 from bench.tables import print_table
 from engine.core.sampling import Sampling
 from engine.evidence.ranking import Ranking
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
+from tests.simulations.designs import Draw
 
 # The file, its features, its outcome, its treatment and that column's control.
 EXPERIMENTS = {

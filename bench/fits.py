@@ -9,10 +9,11 @@ import argparse
 
 import numpy as np
 
-from bench import designs, peers
-from bench.service import Service
+from bench import peers
 from bench.tables import print_table, verdict
 from engine.spec.registry import ESTIMATORS
+from tests.running import Service
+from tests.simulations import designs
 
 GB = 2**30
 

@@ -7,19 +7,11 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from bench.service import Service
 from bench.tables import print_table
+from tests.real_data import JUICE_SPEC as SPEC
+from tests.running import Service
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
-AREA = "AGE60 EDUC ETHNIC HHLARGE WORKWOM HVAL150 SSTRDIST SSTRVOL CPDIST5 CPWVOL5"
-SPEC = {
-    "outcome": {"column": "logmove", "scale": "log"},
-    "treatment": {"column": "price", "transform": "log"},
-    "features": ["INCOME"],
-    "confounders": ["brand", "feat", *AREA.split()],
-    "cluster": "store",
-    "estimator": {"type": "orthogonal_forest"},
-}
 SHOWN = [10.0, 10.4, 11.1]
 PRICES = {
     "rows": [{"INCOME": income} for income in SHOWN],

@@ -7,10 +7,10 @@ import argparse
 
 import numpy as np
 
-from bench import designs
 from bench.tables import print_table, verdict
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
+from tests.simulations import designs
 
 DESIGNS = (designs.nie_wager_a, designs.nie_wager_b, designs.nie_wager_c, designs.nie_wager_d)
 # Nie and Wager (2021): mean squared error with boosting, 1,000 rows and 6 features.

@@ -15,7 +15,7 @@ import orjson
 import polars as pl
 import psutil
 
-from bench.service import CATE, Service
+from tests.running import CATE, Service
 
 ARROW = {"Accept": "application/vnd.apache.arrow.stream"}
 EIGHT = "A quarter of those, from eight callers at once"

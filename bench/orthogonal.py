@@ -12,14 +12,14 @@ import joblib
 import numpy as np
 from matplotlib.figure import Figure
 
-from bench import poster
 from bench.juice import IMAGES
 from bench.orthogonal_peers import econml, paper_settings
 from bench.peers import CACHE
-from bench.service import Service
 from bench.tables import print_table, verdict
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
+from tests.running import Service
+from tests.simulations import poster
 
 SUPPORTS, SLOW_SUPPORTS = (1, 5, 10, 20, 30), (1, 10, 30)
 SLOW_DRAWS = 3

@@ -8,8 +8,8 @@ import time
 import numpy as np
 import orjson
 
-from bench.service import Service
 from bench.tables import print_table
+from tests.running import Service
 
 FEATURES = [f"x{k}" for k in range(10)]
 BOUNDS = {"bounds": {"min": 7, "max": 13}}

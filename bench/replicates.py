@@ -10,10 +10,10 @@ import time
 import joblib
 import numpy as np
 
-from bench import designs
 from bench.peers import Answer, econml_model, kept
-from bench.service import Service
 from bench.tables import print_table, verdict
+from tests.running import Service
+from tests.simulations import designs
 
 NAMES = ("s_learner", "t_learner", "x_learner", "r_learner", "dr_learner")
 WIDTH = 20

@@ -4,7 +4,7 @@ import argparse
 import time
 
 from app import examples
-from bench.service import Service, until
+from tests.running import Service, until
 from tests.servers import Redis
 
 TARGET = 1.8

@@ -17,9 +17,9 @@ import orjson
 
 from bench.fits import draw_of
 from bench.peer_server import ROWS
-from bench.service import Process, Service, free_port
 from bench.tables import print_table, verdict
 from engine.spec.registry import ESTIMATORS
+from tests.running import Process, Service, free_port
 
 FASTEST = ("causal_forest", "orthogonal_forest", "dml")
 JSON = {"Content-Type": "application/json"}

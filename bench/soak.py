@@ -21,7 +21,7 @@ import httpx
 import psutil
 
 from app import examples
-from bench.service import CATE, Process, Service, until
+from tests.running import CATE, Process, Service, until
 from tests.servers import S3, Postgres, Redis
 
 SEEDS = 4

@@ -13,12 +13,12 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from bench import designs
 from bench.peers import econml_model
-from bench.service import Service
 from bench.tables import print_table
 from engine.decisions.allocation import find_cutoff
-from tests.targeting_data import COUPON_SPEC, ECONOMICS, FEATURES, coupons
+from tests.running import Service
+from tests.simulations import designs
+from tests.simulations.targeting import COUPON_SPEC, ECONOMICS, FEATURES, coupons
 
 SEEDS = range(100, 106)
 LIMIT, BUDGET = 0.001, 0.2

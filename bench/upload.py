@@ -19,9 +19,9 @@ import numpy as np
 import polars as pl
 import psutil
 
-from bench.service import Service
 from engine.table.learning import learn_feature
 from engine.table.schema import FeatureSchema
+from tests.running import Service
 
 COLUMNS = 20
 Row = tuple[str, str, str]

@@ -15,11 +15,11 @@ import orjson
 import polars as pl
 
 from bench import wide_peers
-from bench.service import Service
 from bench.serving import ARROW, JSON, median_seconds
 from bench.shapes import SHAPES, simulate
 from bench.tables import print_table
 from engine.spec.registry import ESTIMATORS
+from tests.running import Service
 
 BATCHES = (1, 100, wide_peers.NEW_ROWS)
 # Past a million rows, only these are fitted.

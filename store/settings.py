@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from pydantic import (
     ByteSize,
@@ -29,15 +30,30 @@ def _share_of_memory(share: float) -> ByteSize:
     return ByteSize(share * usable_memory())
 
 
+def _entries(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, text.split(","))))
+
+
 def parse_keys(text: str) -> dict[str, str]:
     """The scope of each key in `KEY:scope,KEY:scope`. A key without a scope is an admin's."""
     scopes = {}
-    for entry in filter(None, map(str.strip, text.split(","))):
+    for entry in _entries(text):
         key, _, scope = entry.partition(":")
         if not key or (scope or "admin") not in SCOPES:
             raise ValueError("write each key as KEY:admin or KEY:predict, with commas between")
         scopes[key] = scope or "admin"
     return scopes
+
+
+def split_source(url: str) -> tuple[str, list[str]]:
+    """The scheme and the steps of `s3://bucket/folder`, `file:///folder` or `/folder`."""
+    scheme, _, path = (f"file://{url}" if url.startswith("/") else url).partition("://")
+    if scheme == "file":
+        scheme, path = (
+            scheme * path.startswith("/"),
+            unquote(path) if url.startswith(scheme) else path,
+        )
+    return scheme, [step for step in path.split("/") if step]
 
 
 class Settings(BaseSettings):
@@ -51,6 +67,8 @@ class Settings(BaseSettings):
     database_url: str | None = Field(None, repr=False)
     storage_url: str | None = Field(None, repr=False)
     api_keys: SecretStr = SecretStr("")
+    # With commas between: the prefixes under which an upload's `source` may lie.
+    source_urls: str = ""
 
     # Running.
     threads: PositiveInt = Field(default_factory=usable_cores)
@@ -111,6 +129,18 @@ class Settings(BaseSettings):
     def _well_formed(cls, keys: SecretStr) -> SecretStr:
         parse_keys(keys.get_secret_value())
         return keys
+
+    @field_validator("source_urls")
+    @classmethod
+    def _folders(cls, urls: str) -> str:
+        for scheme, steps in map(split_source, _entries(urls)):
+            if scheme not in ("s3", "file") or not steps:
+                raise ValueError("list each as s3://bucket/prefix or /folder, with commas between")
+        return urls
+
+    @property
+    def sources(self) -> list[str]:
+        return _entries(self.source_urls)
 
     @property
     def keys(self) -> dict[str, str]:

@@ -10,8 +10,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.service import Service
 from tests.newcomer import check_readme_calls
+from tests.running import Service
 from tests.services import ROOT
 
 

@@ -19,7 +19,7 @@ import psycopg
 import pytest
 import redis
 
-from bench.service import Process, free_port
+from tests.running import Process, free_port
 
 
 def program(name, *folders):

@@ -4,7 +4,7 @@ import uuid
 from pathlib import Path
 
 from app import examples
-from bench.service import Service
+from tests.running import Service
 
 ROOT = Path(__file__).parent.parent
 ROWS = examples.ROWS
@@ -17,7 +17,7 @@ TIMING = {"lease_seconds": 3, "sweep_seconds": 0.2, "shutdown_seconds": 1, "job_
 
 
 def make_service(folder, **options):
-    """Use it in a `with` block. Keyword arguments are those of `bench.service.Service`."""
+    """Use it in a `with` block. Keyword arguments are those of `tests.running.Service`."""
     return Service(folder=folder, **{"threads": 1, **TIMING, **options})
 
 

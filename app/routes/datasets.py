@@ -7,17 +7,21 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.body import read_body
 from app.reading import capped, convert_upload
 from app.service import Shared
-from app.uploads import file_body, receive_file
+from app.uploads import file_body, receive_files
 from app.web.prefix import link
 from app.web.retries import IdempotencyKey, receipt_for
 from app.web.routing import CLEAN_UP, json_router
 from app.web.schemas import TOUR, Limit, Listing, Name, Notice, Offset, in_path
+from engine.core.errors import InputError
+from engine.table.files.archives import Part
 from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary
 from store.datasets import DATA_FILE, Dataset
 from store.receipts import Receipt
+from store.sources import fetch_parts
 from store.store import Store
 
 router = json_router()
@@ -32,12 +36,18 @@ class UploadOptions(ReadOptions):
         None,
         description="Stands for the id wherever one is asked for, until a newer upload takes it.",
     )
+    source: str | None = Field(
+        None,
+        max_length=2048,
+        description="In place of a file: a folder of parts, under a prefix in CATE_SOURCE_URLS.",
+    )
 
 
 class DatasetEntry(BaseModel):
     id: str
     name: str | None
     rows: int
+    parts: int = Field(1, description="The files that it was read from.")
     bytes: int = Field(description="Its size as stored.")
     created_at: datetime
 
@@ -50,17 +60,18 @@ class DatasetView(DatasetEntry):
 
 def stored_upload(
     store: Store,
-    upload: Path,
+    parts: list[Part],
     options: ReadOptions,
     name: str | None,
     receipt: Receipt | None = None,
 ) -> Dataset:
-    """From a file in a scratch folder of its own."""
-    converted, kept = upload.with_name(DATA_FILE), upload.with_name("kept")
-    summary = capped(store.settings, convert_upload, upload, converted, options)
+    """From files in a scratch folder of their own."""
+    converted, kept = (parts[0].path.with_name(each) for each in (DATA_FILE, "kept"))
+    summary = capped(store.settings, convert_upload, parts, converted, options)
     kept.mkdir()
     converted.rename(kept / DATA_FILE)
-    upload.unlink()
+    for part in parts:
+        part.path.unlink()
     return store.datasets.add(kept, name, summary, receipt)
 
 
@@ -78,21 +89,30 @@ async def upload_dataset(
 ) -> DatasetView:
     """Store a table: CSV, TSV, Parquet, Arrow, xlsx, JSON or JSON Lines, plain or gzipped.
 
-    Send the file as the multipart field `file`, or as the body with any Content-Type. The options
+    Send the file as the multipart field `file`, or as the body with any Content-Type. A table in
+    parts may come as several such fields, as a zip or tar, or from a `source`. The other options
     are only for a file that can be read in two ways. The tour goes on without an upload.
     """
-    reading = ReadOptions(**options.model_dump(exclude={"name"}, exclude_unset=True))
+    reading = ReadOptions(**options.model_dump(exclude={"name", "source"}, exclude_unset=True))
 
-    def store(upload: Path) -> Dataset:
-        receipt = receipt_for(request, key, upload)
+    def store(parts: list[Part], scratch: Path) -> Dataset:
+        receipt = receipt_for(request, key, [part.path for part in parts])
         if made := service.store.made_for(receipt):
             return service.store.datasets.get(made)
-        return stored_upload(service.store, upload, reading, options.name, receipt)
+        parts = parts or fetch_parts(service.settings, str(options.source), scratch)
+        return stored_upload(service.store, parts, reading, options.name, receipt)
 
     service.uploads.hold(request)
     with service.store.scratch.folder() as scratch:
-        await receive_file(request, scratch / "upload")
-        dataset = await service.read(store, scratch / "upload")
+        parts = [] if options.source is not None else await receive_files(request, scratch)
+        if not parts and (
+            await read_body(request, 1024, "an upload with `source`")
+        ).strip() not in (b"", b"{}"):
+            raise InputError(
+                "unused_option",
+                "With `source`, send no body, or only `{}`. Options go in the query.",
+            )
+        dataset = await service.read(store, parts, scratch)
     response.headers["Location"] = link(request, f"/v1/datasets/{dataset.id}")
     return DatasetView.model_validate(_fields(dataset))
 

@@ -11,7 +11,7 @@ from app import examples
 from app.routes.versions import add_version_routes, describe
 from app.served import MODELS, warmed
 from app.service import Service, Shared
-from app.uploads import file_body, receive_file
+from app.uploads import file_body, receive_files
 from app.web.downloads import download
 from app.web.jobs import JobView, Start
 from app.web.prefix import link
@@ -123,7 +123,7 @@ async def import_model(
 
     def store(path: Path) -> dict[str, Any]:
         record = without_rare_labels(warmed(load(path)).describe(), {})
-        receipt = receipt_for(request, key, path)
+        receipt = receipt_for(request, key, [path])
         version = service.store.models.add(path.parent, Draft(MODEL, name, record), receipt)
         return describe(service.store.models, version)
 
@@ -131,7 +131,8 @@ async def import_model(
     with service.store.scratch.folder() as scratch:
         path = scratch / "kept" / MODEL_FILE
         path.parent.mkdir()
-        await receive_file(request, path)
+        (upload,) = await receive_files(request, scratch, 1)
+        upload.path.rename(path)
         model = await service.read(store, path)
     service.changed(name)
     response.headers["Location"] = link(request, f"/v1/models/{model['model']}")

@@ -14,6 +14,7 @@ from app.service import Shared
 from app.web.jobs import JobView, Start
 from app.web.routing import CLEAN_UP, json_router
 from app.web.schemas import TOUR, TOUR_PRICES, Strict, example
+from engine.table.files.archives import Part
 from engine.table.options import ReadOptions
 from store.errors import NotFound
 
@@ -39,7 +40,7 @@ async def start_tour(
         except NotFound:
             with service.store.scratch.folder() as scratch:
                 (upload := scratch / "upload").write_text(examples.table_text())
-                stored_upload(service.store, upload, ReadOptions(), TOUR)
+                stored_upload(service.store, [Part(TOUR, upload)], ReadOptions(), TOUR)
         return plan_fit(service, FitRequest.model_validate(examples.DEMAND_SPEC))
 
     return await start("fit", lambda: service.read(plan))

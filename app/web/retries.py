@@ -18,14 +18,13 @@ IdempotencyKey = Annotated[
 ]
 
 
-def receipt_for(request: Request, key: str | None, content: bytes | Path) -> Receipt | None:
+def receipt_for(request: Request, key: str | None, content: bytes | list[Path]) -> Receipt | None:
     if not key:
         return None
-    if isinstance(content, Path):
-        with open(content, "rb") as file:
-            fingerprint = hashlib.file_digest(file, "sha256")
-    else:
-        fingerprint = hashlib.sha256(content)
+    fingerprint = hashlib.sha256(content if isinstance(content, bytes) else b"")
+    for path in () if isinstance(content, bytes) else content:
+        with open(path, "rb") as file:
+            hashlib.file_digest(file, lambda: fingerprint)
     query = request.scope["query_string"]
     fingerprint.update(b"\n%b?%b" % (route_path(request.scope).encode(), query))
     return Receipt(hashlib.sha256(key.encode()).hexdigest(), fingerprint.hexdigest())

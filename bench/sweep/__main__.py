@@ -9,9 +9,9 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from bench.sweep.measure import measure
-from bench.sweep.problems import RESERVED
 from bench.sweep.report import report
+from tests.simulations.sweep.measure import measure
+from tests.simulations.sweep.problems import RESERVED
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--problems", type=int, default=500)

@@ -3,42 +3,20 @@
 import numpy as np
 from scipy.stats import gmean
 
-from bench.sweep.measure import LEVELS
-from bench.sweep.problems import FACTORS
 from bench.tables import print_table
+from tests.simulations.sweep.measure import LEVELS
+from tests.simulations.sweep.problems import FACTORS
+from tests.simulations.sweep.summary import (
+    coverage,
+    is_far,
+    is_unanswered,
+    is_wild,
+    pooled,
+    rows_covered,
+)
 
 CLAIMS = {"detected": 0.05, "projection": 0.05, "autoc": 0.025, "better": 0.025}
-_FAR = 4.5
 _COVERED = ("averages", "groups", "policies", "lifts", "group lifts", "row lifts")
-
-
-def pooled(results, key):
-    return [entry for each in results for entry in each.get(key, ()) if entry is not None]
-
-
-def coverage(results, key):
-    entries = pooled(results, key)
-    return np.mean([covered for _, covered in entries]) if entries else np.nan
-
-
-def rows_covered(results):
-    """At each of `LEVELS`."""
-    found = [each["covered"] for each in results if "covered" in each]
-    return np.mean(found, axis=0) if found else np.full(len(LEVELS), np.nan)
-
-
-def is_far(result):
-    return any(abs(distance) > _FAR for distance, _ in pooled([result], "averages"))
-
-
-def is_wild(result):
-    if "squared_error" not in result:
-        return False
-    return result["squared_error"] ** 0.5 > 1.5 * result["spread"] + 3 * result["error"]
-
-
-def is_unanswered(result):
-    return "refused" in result or result["null"]
 
 
 def relative_error(results, others):

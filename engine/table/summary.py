@@ -31,6 +31,7 @@ class TableSummary(BaseModel):
     rows: int
     columns: list[ColumnSummary]
     warnings: list[Notice] = []
+    parts: int = 1
 
 
 def summarize(frame: pl.DataFrame) -> TableSummary:

@@ -43,7 +43,16 @@ class Bucket:
         self._s3.put_file(str(path), f"{self._root}/{folder}/{path.name}", timeout=seconds)
 
     def get(self, folder: str, name: str, target: Path) -> None:
-        self._s3.get_file(f"{self._root}/{folder}/{name}", str(target))
+        self.copy(f"{folder}/{name}", target)
+
+    def copy(self, key: str, target: Path) -> None:
+        self._s3.get_file(f"{self._root}/{key}", str(target))
+
+    def files(self) -> Iterator[tuple[str, int]]:
+        """Every key under the prefix, with its size."""
+        for each in self._objects(""):
+            if not each["Key"].endswith("/"):
+                yield each["Key"].removeprefix(self._prefix), each["Size"]
 
     def open(self, folder: str, name: str) -> IO[bytes]:
         return self._s3.open(f"{self._root}/{folder}/{name}", "rb", block_size=2**23)

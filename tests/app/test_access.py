@@ -7,8 +7,8 @@ import subprocess
 import httpx
 import pytest
 
-from bench.service import CATE, free_port
 from tests.browser import browser_page
+from tests.running import CATE, free_port
 from tests.services import ADMIN_KEY, PREDICT_KEY, ROOT, ROWS, refused, spec
 
 PREDICT = "/v1/models/coupons/predict"

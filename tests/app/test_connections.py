@@ -13,8 +13,8 @@ import httpx
 import pytest
 
 from app import examples
-from bench.service import until
 from tests.browser import browser_page
+from tests.running import until
 from tests.servers import Nginx, program
 from tests.services import ROOT, ROWS, copy_model, make_service, new_name, spec
 

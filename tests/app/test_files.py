@@ -71,13 +71,13 @@ def test_each_question_is_settled_by_the_option_that_it_names(service):
     assert dataset["preview"][0] == {"a": 1234, "b": "2024-01-02", "c": 1}
 
 
-def test_a_form_takes_one_field_with_or_without_a_file_name(service):
+def test_a_form_takes_only_files_with_or_without_a_name(service):
     content = "n,note\n" + "1,--a\r\n" * 500_000
     for field in (("a.csv", content), (None, content)):
         assert service.call("POST", "/v1/datasets", files={"file": field})["rows"] == 500_000
-    for second in ("file", "decimal"):
+    for second, path in (("decimal", "/v1/datasets"), ("file", "/v1/models/import")):
         fields = [("file", ("a.csv", "a\n1\n")), (second, (None, "comma"))]
-        refused(service.http.post("/v1/datasets", files=fields), 422, "one field only")
+        refused(service.http.post(path, files=fields), 422, "only fields named `file`")
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(service):

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from app import examples
 from app.json.reading import Document
-from bench.service import until
 from engine.core.errors import InputError
 from store.settings import Settings
+from tests.running import until
 from tests.services import ADMIN_KEY, ROOT, ROWS, copy_model, new_name, refused, spec
 
 PREDICT = "/v1/models/coupons/predict"

@@ -11,9 +11,9 @@ import threading
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench.service import Service, until
 from store.settings import Settings
 from store.store import Store
+from tests.running import Service, until
 from tests.servers import program
 from tests.services import ROOT, ROWS, TIMING, new_name, spec
 from tests.worker.faults import gone, predicting

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from bench import poster
-from bench.juice import SPEC
+from tests.real_data import JUICE_SPEC as SPEC
 from tests.real_data import real_data
 from tests.services import new_name, refused
+from tests.simulations import poster
 
 
 def test_poorer_areas_are_more_sensitive_to_the_price_of_orange_juice(service):

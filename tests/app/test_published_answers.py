@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bench import panels
 from tests.real_data import real_data
 from tests.services import new_name, refused
+from tests.simulations import panels
 
 FOREST = {"type": "causal_forest", "trees": 200}
 CONSTANT = {"type": "dml", "basis": "constant"}

@@ -8,12 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from bench.service import CATE
 from store.backup import back_up, restore
 from store.errors import SetupError
 from store.settings import Settings
 from store.store import Store
 from store.versions import Draft
+from tests.running import CATE
 from tests.services import ROWS, make_service, refused, spec, upload_coupons
 from tests.store.test_store import folder_with_file
 from tests.stored.make import RELEASES

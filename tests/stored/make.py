@@ -16,8 +16,8 @@ import numpy as np
 import polars as pl
 
 from app import examples
-from bench.service import Service
 from engine.spec.registry import ESTIMATORS
+from tests.running import Service
 
 HERE = Path(__file__).parent
 DATA, ANSWERS, RELEASES = HERE / "data", HERE / "answers.json", HERE / "releases"

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import httpx
 import psutil
 
-from bench.service import until
+from tests.running import until
 from tests.services import ROWS, spec
 
 # Long enough to be caught in the middle.

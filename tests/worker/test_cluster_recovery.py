@@ -13,7 +13,7 @@ import rq
 from rq.serializers import JSONSerializer
 
 from app import examples
-from bench.service import until
+from tests.running import until
 from tests.services import SLOW, TIMING, new_name, refused, spec
 from tests.worker import faults
 from tests.worker.faults import assert_one_sound_model, ended, job_process, predicting, read, submit

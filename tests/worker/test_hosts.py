@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from app import examples
-from bench.service import CATE
 from engine.table.summary import summarize
 from store.datasets import DATA_FILE
 from store.settings import Settings
 from store.store import Store
+from tests.running import CATE
 from tests.servers import program
 from tests.services import make_service, refused, spec
 from worker import supervisor

@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from bench.service import until
+from tests.running import until
 from tests.services import ROWS, SLOW, make_service, refused, spec, upload_coupons
 from tests.worker import faults
 from tests.worker.faults import assert_one_sound_model, ended, job_process, predicting, submit

@@ -134,7 +134,7 @@ def open_columnar(path: Path, start: bytes, options: ReadOptions, limits: Limits
                 table.validate(full=True)
                 yield to_frame(table.rename_columns([names[at] for at in fields]))
 
-    return Source(batches, columns)
+    return Source(batches, columns, typed=True)
 
 
 @contextmanager

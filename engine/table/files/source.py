@@ -27,6 +27,8 @@ class Source:
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     # The header's cells as written, in a sheet or a delimited file. Only these hold clutter.
     header: list[str] | None = None
+    # The file states each column's type.
+    typed: bool = False
     # Semicolons hint at decimal commas, so 1.234 cannot be taken at face value.
     semicolons: bool = False
     # The options that only some formats take, as far as this one did.

@@ -4,7 +4,7 @@ The types are guessed from the first batch and the file is converted as it is re
 file then says otherwise, as with a first decimal far down, it is converted once more.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,9 +14,8 @@ import polars as pl
 
 from engine.core.errors import Notice, notice
 from engine.core.limits import Limits
-from engine.table.columns import tidy
-from engine.table.files.formats import open_source
-from engine.table.files.source import Source, check_size, no_rows
+from engine.table.files.archives import Part, Unpacker
+from engine.table.files.source import no_rows
 from engine.table.options import ReadOptions
 from engine.table.summary import ColumnSummary, TableSummary, summarize_column
 from engine.table.upload import grid
@@ -24,6 +23,7 @@ from engine.table.upload.cells import Cells, Reading
 from engine.table.upload.clues import Clues
 from engine.table.upload.inference import decide
 from engine.table.upload.output import write_parquet
+from engine.table.upload.parts import Parts
 from engine.table.wording import listed, quoted, unknown_column
 
 Item = TypeVar("Item")
@@ -36,12 +36,16 @@ _FORMAT_OPTIONS = (
 
 
 def convert(
-    source: Path, target: Path, options: ReadOptions, limits: Limits | None = None
+    source: Path | Sequence[Part], target: Path, options: ReadOptions, limits: Limits | None = None
 ) -> TableSummary:
-    """Read any supported file and write `target`, or raise InputError and write nothing."""
+    """Read any supported files and write `target`, or raise InputError and write nothing."""
     with TemporaryDirectory(dir=target.parent) as folder:
         scratch = Path(folder)
-        table = open_source(source, scratch, options, limits)
+        unpacker, uploads = (
+            Unpacker(scratch, limits),
+            [Part("", source)] if isinstance(source, Path) else source,
+        )
+        table = Parts([part for each in uploads for part in unpacker.parts(each)], options, limits)
         summary = _Conversion(table, options, limits).run(scratch / "table")
         (scratch / "table").replace(target)
     given = options.model_dump(exclude_defaults=True)
@@ -53,11 +57,11 @@ def convert(
     warnings = table.notices + summary.warnings + unused
     if (more := len(warnings) - _MOST_WARNINGS) > 0:
         warnings[_MOST_WARNINGS:] = [notice("more_warnings", f"There are {more:,} more warnings.")]
-    return summary.model_copy(update={"warnings": warnings})
+    return summary.model_copy(update={"warnings": warnings, "parts": table.count})
 
 
 class _Conversion:
-    def __init__(self, source: Source, options: ReadOptions, limits: Limits | None) -> None:
+    def __init__(self, source: Parts, options: ReadOptions, limits: Limits | None) -> None:
         self.source, self.options, self.limits = source, options, limits
         self.evidence: dict[str, Clues] = {}
         self.readings: dict[str, Reading] = {}
@@ -87,7 +91,7 @@ class _Conversion:
         summaries: dict[str, ColumnSummary] = {}
 
         def converted() -> Iterator[pl.DataFrame]:
-            for frame, rows in _ahead(self._batches(summary.warnings)):
+            for frame, rows in _ahead(self.source.batches(summary.warnings)):
                 cells = self._observe(frame, rows, summary.rows) if guessing else {}
                 if guessing and not summary.rows:
                     guess = decide(self._kept_columns()[0], self.source, self.options)
@@ -104,25 +108,6 @@ class _Conversion:
         write_parquet(_ahead(converted()), target)
         summary.columns = list(summaries.values())
         return summary
-
-    def _batches(self, notices: list[Notice]) -> Iterator[grid.Batch]:
-        batches, header = self._numbered(), self.source.header
-        if header is not None:
-            kept = zip(self.source.columns, header, strict=True)
-            cells = [cell for name, cell in kept if name not in self.options.skip_columns]
-            batches = grid.without_fillers(batches, cells, self.source.locate, notices)
-            if not self.options.keep_totals:
-                batches = grid.without_totals(batches, notices)
-        return batches
-
-    def _numbered(self) -> Iterator[grid.Batch]:
-        rows = 0
-        for frame in self.source.batches():
-            check_size(self.limits, rows + frame.height, frame.width)
-            kept = [tidy(one) for one in frame if one.name not in self.options.skip_columns]
-            if kept and frame.height:
-                yield pl.DataFrame(kept), pl.int_range(rows, rows + frame.height, eager=True)
-            rows += frame.height
 
     def _cells(self, frame: pl.DataFrame, name: str) -> Cells:
         # A key may first appear far into a file of JSON records.

@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from engine.core.errors import InputError, Notice, notice
-from engine.table.files.source import Source
 from engine.table.options import ReadOptions
 from engine.table.spelling import BOOLEAN_LETTERS, BOOLEANS, LABEL_GAPS
 from engine.table.upload.cells import Reading
 from engine.table.upload.clues import FEW, Clues, Example
+from engine.table.upload.parts import Parts
 from engine.table.wording import counted, listed, quoted
 
 # Up to this share of a column, words among its values are slips rather than labels.
@@ -29,7 +29,7 @@ class Verdicts:
     # Per doubt: code, column, the cell that shows it, what is wrong, and the option to set.
     doubts: list[tuple[str, str, Example, str, str]] = field(default_factory=list)
 
-    def refuse_doubts(self, source: Source) -> None:
+    def refuse_doubts(self, source: Parts) -> None:
         for code, name, example, problem, option in self.doubts[:1]:
             others = dict.fromkeys(other for kind, other, *_ in self.doubts[1:] if kind == code)
             also = f" The same goes for {listed(others)}." if others else ""
@@ -42,7 +42,7 @@ class Verdicts:
             )
 
 
-def decide(columns: Mapping[str, Clues], source: Source, options: ReadOptions) -> Verdicts:
+def decide(columns: Mapping[str, Clues], source: Parts, options: ReadOptions) -> Verdicts:
     decisions = Verdicts()
     deciders = [_Column(name, seen, options, decisions) for name, seen in columns.items()]
     kinds = [column.kind() for column in deciders]

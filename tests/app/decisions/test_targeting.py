@@ -10,7 +10,7 @@ import pytest
 from tests.decision_data import campaign, campaign_model, campaign_spec, codes, covers, versus
 from tests.real_data import real_data
 from tests.services import new_name
-from tests.targeting_data import COUPON_SPEC, ECONOMICS, FEATURES, churn, coupons
+from tests.simulations.targeting import COUPON_SPEC, ECONOMICS, FEATURES, churn, coupons
 
 EVERYTHING = ["baseline", "relative", "contributions"]
 NEW = coupons(20_000, 1)

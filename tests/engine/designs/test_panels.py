@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
-from bench import panels
 from engine.core.errors import InputError
 from engine.fit import fit
 from engine.spec.spec import ModelSpec
 from tests.engine.fitting import average, codes, each_estimator, near, predict, quick_fit
+from tests.simulations import panels
 
 X = {"x": [0, 1]}
 

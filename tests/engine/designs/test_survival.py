@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from engine.core.errors import InputError
 from tests.engine.fitting import average, each_estimator, near, predict, quick_fit
-from tests.targeting_data import mean_time
+from tests.simulations.targeting import mean_time
 
 OUTCOME = {"column": "time", "event": "event", "horizon": 2}
 

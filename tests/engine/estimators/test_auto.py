@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from bench import designs
 from engine.spec.spec import ModelSpec
 from tests.engine.fitting import quick_fit
+from tests.simulations import designs
 
 
 def stacked(design, rows):

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bench import cases, designs
 from engine.core.errors import InputError
 from engine.model.file import save
 from engine.spec.registry import ESTIMATORS
@@ -22,6 +21,7 @@ from tests.engine.fitting import (
     predict,
     quick_fit,
 )
+from tests.simulations import cases, designs
 
 NEW = {name: cases.base(200, seed=99)[name] for name in cases.FEATURES}
 LABELS = np.array(list("abcdefgh"))

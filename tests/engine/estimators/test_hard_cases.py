@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from bench.hard import cases
-from bench.sweep import report
-from bench.sweep.measure import measure
 from tests.real_data import real_data
+from tests.simulations import hard as cases
+from tests.simulations.sweep import summary
+from tests.simulations.sweep.measure import measure
 
 QUICK = {"bootstrap": {"replicates": 0}}
 
@@ -87,8 +87,8 @@ def test_poor_overlap_does_as_well_as_a_plain_t_learner():
 def test_a_slice_of_the_sweep_is_calibrated():
     real_data()
     results = [measure(seed, rows=1000) for seed in range(300, 332)]
-    assert not any(report.is_far(each) or report.is_wild(each) for each in results)
-    assert sum(map(report.is_unanswered, results)) <= 1
+    assert not any(summary.is_far(each) or summary.is_wild(each) for each in results)
+    assert sum(map(summary.is_unanswered, results)) <= 1
     # So few problems pin a coverage down to about three points.
-    assert min(report.coverage(results, key) for key in ("averages", "groups", "policies")) > 0.87
-    assert (report.rows_covered(results) > [0.47, 0.77, 0.92]).all()
+    assert min(summary.coverage(results, key) for key in ("averages", "groups", "policies")) > 0.87
+    assert (summary.rows_covered(results) > [0.47, 0.77, 0.92]).all()

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import designs
 from tests.engine.fitting import quick_fit
+from tests.simulations import designs
 
 
 def fitted(name, draw, **options):

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bench import poster
 from engine.core.errors import InputError
 from engine.fit import fit
 from engine.model.file import load, save
 from engine.model.orthogonal.quantiles import Quantiles, at_most, thresholds
 from engine.spec.spec import ModelSpec
 from tests.engine.fitting import codes, numbers, predict, quick_fit
+from tests.simulations import poster
 
 NAME = "orthogonal_forest"
 DRAWS = {

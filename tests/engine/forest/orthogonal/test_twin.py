@@ -9,7 +9,6 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import Lasso
 
-from bench import poster
 from engine.core.run import Run
 from engine.fit import fit
 from engine.forest.orthogonal.forests import Forests
@@ -20,6 +19,7 @@ from engine.model.orthogonal import local
 from engine.model.trees import unpack
 from engine.spec.options import OrthogonalForest
 from engine.spec.spec import ModelSpec
+from tests.simulations import poster
 
 POINTS = np.array([[0.1], [0.45], [0.8]])
 

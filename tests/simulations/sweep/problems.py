@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from bench.sweep import tables
+from tests.simulations.sweep import tables
 
 # Seeds from here on, and the tables that only they use, were never tuned on.
 RESERVED = 1_000_000

@@ -5,8 +5,8 @@ import argparse
 import numpy as np
 from joblib import Parallel, delayed
 
-from bench.hard.cases import SEEDS
 from bench.tables import print_table
+from tests.simulations.hard import SEEDS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=[case.__name__ for case in SEEDS])

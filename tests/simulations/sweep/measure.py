@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.sweep.problems import draw
 from engine.core.errors import InputError
 from engine.core.run import Run
 from engine.decisions.policy import effects_at_stake
@@ -18,6 +17,7 @@ from engine.evidence.judgeable import has_choices
 from engine.fit import fit
 from engine.model.included import predicted
 from engine.spec.spec import ModelSpec
+from tests.simulations.sweep.problems import draw
 
 LEVELS = (0.5, 0.8, 0.95)
 _NEW_ROWS = 5000

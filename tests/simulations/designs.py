@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from bench.sweep import problems
+from tests.simulations.sweep import problems
 
 
 @dataclass

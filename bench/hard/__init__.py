@@ -1,1 +1,0 @@
-"""Data on which an effect is easily wild, or falsely certain."""
