@@ -97,9 +97,13 @@ class Instrument(Design):
             numerator = own.constant * denominator + moved * own.noise(own.constant)[:, None]
         about, events = unclipped(self.sample), self.events(moved)
         scores = Scores(numerator, lacking, denominator, first_stage, about=about, events=events)
-        return scores if self.sample.arm is None else replace(scores, amounts=self._amounts(moved))
+        return (
+            scores
+            if self.sample.arm is None
+            else replace(scores, amounts=self._amounts(moved, denominator))
+        )
 
-    def _amounts(self, moved: Floats) -> Amounts:
+    def _amounts(self, moved: Floats, complying: Floats) -> Amounts:
         """The instrument takes the compliers, and so their outcomes, away from the untreated."""
         sample, own = self.sample, self.residuals
         seen, expected = (
@@ -108,7 +112,10 @@ class Instrument(Design):
         )
         untreated = 1 - sample.treatment[:, 0]
         left = seen * untreated - expected * (untreated + own.treatment[:, 0])
-        return Amounts(-moved * left[:, None], moved * own.treatment, logs=sample.logged)
+        # The scores count the compliers in a way of their own, whose noise must cancel.
+        taken, share = moved * own.treatment, sample.sampling.share
+        mean = (share @ (baseline := -moved * left[:, None])) / (share @ taken)
+        return Amounts(baseline + mean * (complying - taken), logs=sample.logged)
 
     def findings(self) -> tuple[Json, list[Notice]]:
         found, notices = self.offers[0].findings() if self.offers else ({}, [])

@@ -21,7 +21,7 @@ class Amounts(NamedTuple):
 
     # The outcome under control is Σ baseline / Σ denominator. Both are (rows, 1 or effects).
     baseline: Floats
-    denominator: Floats | None = None  # None is that of the effect
+    denominator: Floats | None = None  # only with `logs`, where it is not that of the effect
     # The effect in those units, where it is fitted through a link.
     gain: "Scores | None" = None
     # Whether the effect is a log ratio, and so all that the lift needs.

@@ -138,30 +138,18 @@ class Groups:
         gain, step = (own.numerator[:, k - 1] if k else 0.0 for k in (effect, base))
         level = column(amounts.baseline) + (0 if amounts.logs else step)
         baseline = Averages(*self._ratios(level, over, reliable), reliable, found.level)
+        means, groups = baseline.estimates, range(self.count)
+        ratios: list[Json | None]
         if amounts.logs:
-            means = baseline.estimates * np.exp(self._ratios(step, scale, reliable)[0])
-            bounded = (found.interval(group).json() for group in range(self.count))
-            ratios = [
-                {key: number(np.expm1(each[key] or 0)) for key in ("estimate", "lower", "upper")}
-                for each in bounded
-            ]
+            means = means * np.exp(self._ratios(step, scale, reliable)[0])
+            ratios = [_from_logs(found.interval(group).json()) for group in groups]
         else:
-            # Each row's influence on both averages, as one numerator whose variance is their sum's.
-            gain, means = gain - step, baseline.estimates
-            parts = [
-                (top - mean[self.of_row] * bottom)
-                / np.where(reliable, self.sums(bottom), 1)[self.of_row]
-                for top, mean, bottom in ((gain, found.estimates, scale), (level, means, over))
-            ]
-            first, second, both = (
-                np.diag(self._ratios(each, 1.0, reliable)[1])
-                for each in (*parts, parts[0] + parts[1])
-            )
+            # Both have one denominator, so the variance of their sum gives their covariance.
+            parts = gain - step, gain - step + level
+            first, both = (np.diag(self._ratios(each, scale, reliable)[1]) for each in parts)
+            second = np.diag(baseline.covariance)
             linked = ((both - first - second) / (2 * np.sqrt(first * second) + 1e-300)).clip(-1, 1)
-            ratios = [
-                fieller(found.interval(group), baseline.interval(group), linked[group])  # type: ignore[misc]
-                for group in range(self.count)
-            ]
+            ratios = [fieller(found.interval(g), baseline.interval(g), linked[g]) for g in groups]
         return [
             {"baseline": number(mean), "relative": ratio} if sound else NO_LIFT
             for mean, ratio, sound in zip(means, ratios, reliable, strict=True)
@@ -219,3 +207,8 @@ class Groups:
             sums[:, group] += sums_by(cell, borrowed)
             dof[group] = min(dof[group], freedom(sums_by(sampling.units, sizes / sizes.sum())))
         return estimates, cells.covariance_of_sums(sums, shares=shares, pooled=not imputation), dof
+
+
+def _from_logs(entry: Json) -> Json | None:
+    ends = {key: entry[key] for key in ("estimate", "lower", "upper")}
+    return None if None in ends.values() else {k: number(np.expm1(v)) for k, v in ends.items()}

@@ -63,15 +63,13 @@ def baseline(design: Design, effects: Floats, usual: Floats | float, holds: bool
         found = by_features(fitter, target, weight)
     error = replace(sample.sampling, weight=weight).ratio(target - found.fitted).std_error
     level = constant(np.array([error]), sample.feature_count)
-    if holds := holds and limits is not None:
-        assert limits
-        treated = mean_of(found.fitted, own_link)[:, None] + effects
-        holds = treated.min() < limits[0] or treated.max() > (limits[1] or np.inf)
+    treated = mean_of(found.fitted, own_link)[:, None] + effects
+    passed = limits and (treated.min() < limits[0] or treated.max() > (limits[1] or np.inf))
     return {
         "baseline": Allowance((join([found.mean, *found.errors, level]),)),
         "baseline_link": own_link,
         "outcome_range": limits,
-        "held": found.mean if holds else None,
+        "held": found.mean if holds and passed else None,
     }
 
 

@@ -22,8 +22,8 @@ from engine.model.joint import by_outcome
 from engine.model.marginals import drifted
 from engine.model.model import Model
 
-# From a rule and our own chances under it, a rival's (arms, rows) chances.
-_Rival = Callable[[Policy, Floats], Floats]
+# By kind and name: from a rule and our own chances under it, the rival's (arms, rows) chances.
+_Rivals = dict[tuple[str, str], Callable[[Policy, Floats], Floats]]
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,8 @@ def evaluate(
         lambda: fresh_designs(unseen.samples, run.silent(), unseen.columns),
     )
     pilots = [np.mean([each.filled(at) for each in whole], axis=0) for at in range(len(designs))]
-    designs = [
-        _straightened(*each, whole)
-        for each in zip(designs, pilots, range(len(designs)), strict=True)
-    ]
-    (rows, notices), model = judged_rows(designs), candidates[0].model
+    designs = [_straightened(own, pilots[at], at, whole) for at, own in enumerate(designs)]
+    (rows, narrowed), model = judged_rows(designs), candidates[0].model
     run.stage("judging", 0.8, 1)
     entrants = [each.take(rows) for each in whole]
     own, rule = entrants.pop() if policy else None, options.rule(model, policy)
@@ -77,40 +74,29 @@ def evaluate(
         pairs += [("column", n, judge.against_column(v, wanted)) for n, v in rankings.items()]
         results.append(found | {"versus": [{"kind": k, "against": n} | d for k, n, d in pairs]})
         told += judge.contradictions(found, len(model.effects))
-    result = by_outcome(model.spec.outcome_names, results) if results[1:] else results[0]
     told += ["The model may be stale: fit it again on newer rows."] * bool(told)
-    notices = unseen.warnings + ([] if model.spec.rollout else notices) + _unidentified(entrants)
-    result["drift"] = _drift(model, unseen.features[0], unseen.samples[0].weight)
-    notices += drifted(result["drift"])
-    duels, result["versus"] = result["versus"], []
+    result = by_outcome(model.spec.outcome_names, results) if results[1:] else results[0]
+    duels = result["versus"]
+    result |= {"versus": [], "drift": _drift(model, unseen.features[0], unseen.samples[0].weight)}
+    notices = unseen.warnings + narrowed * (not model.spec.rollout) + _unidentified(entrants)
     if rule:
         payoffs = fresh_payoffs(rule, designs, rows, options.level)
-        first, *others = (each.trial(payoffs) for each in entrants)
-        rivals: dict[tuple[str, str], _Rival] = {
-            ("model", each.name): partial(_following, trial)
-            for each, trial in zip(entrants[1:], others, strict=True)
-        } | {
-            ("column", name): partial(_ranked, values, payoffs) for name, values in rankings.items()
-        }
-        chances = (
+        first, rivals = entrants[0].trial(payoffs), _rivals(entrants[1:], rankings, payoffs)
+        ours = (
             own.trial(payoffs).probabilities(policy) if policy and own else _following(first, rule)
         )
-        result |= (judged := payoffs.judge(chances))
-        told.append(
-            conclusion(judged, limited=bool(rule.limits or (policy and policy.cutoff.threshold)))
-        )
-        notices += broken_limits(judged, rule) + (
-            [] if policy else options.review(model.spec, model.arms)
-        )
-        leads = {key: payoffs.lead(chances - rival(rule, chances)) for key, rival in rivals.items()}
-        duels = [
-            duel | {"value": with_verdict(leads[duel["kind"], duel["against"]])} for duel in duels
-        ]
+        result |= payoffs.judge(ours)
+        leads = {key: payoffs.lead(ours - rival(rule, ours)) for key, rival in rivals.items()}
+        duels = [d | {"value": with_verdict(leads[d["kind"], d["against"]])} for d in duels]
         capped = (rule.changed(budget=b.covering(unseen.samples[0].rows)) for b in options.budgets)
         result["budgets"] = [_under(each, first, rivals) for each in capped]
+        told.append(conclusion(result, bool(rule.limits or (policy and policy.cutoff.threshold))))
+        notices += broken_limits(result, rule)
+        notices += [] if policy else options.review(model.spec, model.arms)
     result["versus"] += [_headline(duel, bool(policy or options.priced)) for duel in duels]
-    summary = " ".join(told) or "The measured average effects agree with the predicted ones."
-    return {"rows": len(rows), "conclusion": summary, **result, "warnings": notices}
+    result["warnings"] = notices + drifted(result["drift"])
+    summary = " ".join(told) or "No measured average effect contradicts the predicted one."
+    return {"rows": len(rows), "conclusion": summary, **result}
 
 
 def _entrants(unseen: Unseen, candidates: list[Candidate], threads: int) -> list[_Entrant]:
@@ -153,6 +139,11 @@ def _drift(model: Model, features: Floats, weight: Floats) -> list[Json] | None:
     return known.drift(model.schema.names, known.counts(features, weight), effective_size(weight))
 
 
+def _rivals(models: list[_Entrant], rankings: dict[str, Floats], payoffs: Payoffs) -> _Rivals:
+    found: _Rivals = {("model", e.name): partial(_following, e.trial(payoffs)) for e in models}
+    return found | {("column", n): partial(_ranked, own, payoffs) for n, own in rankings.items()}
+
+
 def _following(trial: Trial, rule: Policy, _: Floats | None = None) -> Floats:
     """The arms' chances when a model's effects drive a policy whose prices suit these rows."""
     return trial.probabilities(trial.fitted(rule))
@@ -176,7 +167,7 @@ def _headline(duel: Json, priced: bool) -> Json:
     return comparison(duel["kind"], duel["against"], found) | {"measure": measure} | duel
 
 
-def _under(rule: Policy, trial: Trial, rivals: dict[tuple[str, str], _Rival]) -> Json:
+def _under(rule: Policy, trial: Trial, rivals: _Rivals) -> Json:
     rule.check_budget()
     assert rule.budget
     judged = trial.payoffs.judge(chances := _following(trial, rule))
