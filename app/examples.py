@@ -63,5 +63,5 @@ def table(rows: int, seed: int = 0, given: Ints | None = None) -> pl.DataFrame:
     )
 
 
-def table_text() -> str:
-    return table(3000).write_csv()
+def table_text(rows: int = 3000) -> str:
+    return table(rows).write_csv()

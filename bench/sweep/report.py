@@ -34,7 +34,7 @@ def report(results, others=()):
     def row(name, some):
         shares = [coverage(some, key) for key in _COVERED]
         counts = [sum(map(test, some)) for test in (is_far, is_wild, is_unanswered)]
-        figures = [f"{share:.1%}" for share in (*shares, *rows_covered(some))]
+        figures = ["" if np.isnan(s) else f"{s:.1%}" for s in (*shares, *rows_covered(some))]
         ratio = [f"{relative_error(some, others):.2f}"] if others else []
         return [name, len(some), *counts, *figures, *ratio]
 

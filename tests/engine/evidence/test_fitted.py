@@ -6,9 +6,9 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from app.pages.verdict import verdict
 
-from app.pages.report import draw
+from app.pages.report.figures import draw
+from app.pages.report.verdict import verdict
 from engine.evidence import file as evidence
 from engine.evidence.groups.effects import GroupOptions, group_effects
 from engine.fit import fit
@@ -58,7 +58,7 @@ def test_with_no_effect_none_is_claimed(fitted):
     assert not model.diagnostics["heterogeneity"][0]["detected"]
     assert model.diagnostics["sensitivity"][0]["robustness_value_interval"] == 0
     assert groups(by="x0")["tests"][0]["p_value"] > 0.05
-    assert "no clear effect" in verdict(model).headline
+    assert "no clear effect" in verdict(model, model, [], None).headline
 
 
 def test_groups_without_overlap_get_no_number(fitted):
@@ -73,7 +73,7 @@ def test_groups_without_overlap_get_no_number(fitted):
     )
     assert covers(middle, 2) and codes(found) == ["unreliable_groups"]
     assert "judged_where_arms_overlap" in codes(model.describe())
-    assert verdict(model).tone == "bad"
+    assert verdict(model, model, [], None).tone == "bad"
 
 
 def test_a_contrast_within_clusters_is_sharper_than_its_parts(fitted):
@@ -96,7 +96,8 @@ def test_an_instrument_gives_each_groups_effect_on_its_compliers(fitted):
     columns = {"t": t, "z": z, "y": 2 * hidden + (1 + 2 * (X[0] > 0.5)) * t + NOISE}
     model, groups = fitted(columns, instrument="z")
     assert all(map(covers, groups(by=HALVES)["groups"], [1, 3]))
-    assert "sensitivity" not in model.diagnostics and "strong" in verdict(model).trust
+    assert "sensitivity" not in model.diagnostics
+    assert "strong" in verdict(model, model, [], None).answers["How far to trust it"][-1]
     model, groups = fitted(columns | {"z": X[3] > 0.5}, instrument="z", features=["x0"])
     assert "calibration" not in model.diagnostics
     assert not any(group["reliable"] for group in groups(by=HALVES)["groups"])
