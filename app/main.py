@@ -22,7 +22,7 @@ from starlette.exceptions import HTTPException
 
 import engine.decisions.prices.search
 import engine.model.warm
-from app import reading
+from app import reading, unpacking
 from app.json import scan
 from app.routes import (
     datasets,
@@ -74,6 +74,7 @@ ROUTERS = [
 # Each compiles or loads kernels. The process is ready when all have run.
 WARM_UPS: list[Callable[[], None]] = [
     scan.warm_up,
+    unpacking.warm_up,
     engine.model.warm.warm_up,
     engine.decisions.prices.search.warm_up,
 ]

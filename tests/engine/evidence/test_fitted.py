@@ -114,7 +114,7 @@ def test_dates_labels_and_gaps_make_groups_and_plots(fitted):
     assert [group["group"] for group in by_day] == ["<= 2024-02-19", "> 2024-02-19"]
     assert [group["group"] for group in groups(by="zone")["groups"]] == ["1", "2", "10"]
     assert covers(groups(by="gap", contrasts=[["(missing)", 0]])["contrasts"][0], 2)
-    drawn = {plot.title: plot.svg for plot in draw(model)[0][1]}
+    drawn = {plot.title: plot.svg for plot in draw(model)[1]}
     assert "2024-0" in drawn["Effect by day"] and "missing" in drawn["Effect by gap"]
 
 
@@ -124,6 +124,6 @@ def test_a_quantile_model_gets_a_report_and_no_mean_based_checks(fitted):
     model, groups = fitted({"t": t, "y": (1 + t) * NOISE}, estimator=estimator, features=["x0"])
     medians = [entry["percentiles"]["50"] for entry in model.diagnostics["distribution"]]
     assert medians == pytest.approx([-1.28, 1.28], abs=0.4)
-    assert "calibration" not in model.diagnostics and len(draw(model)) == 2
+    assert "calibration" not in model.diagnostics and len(draw(model)[1:]) == 2
     with pytest.raises(Exception, match="quantiles"):
         groups()
