@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Collection
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -40,7 +41,9 @@ def like(frame: Frame, table: pa.Table) -> Frame:
 
 
 def stream(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
+    # Arrow hands over the columns' own buffers, so they are copied once.
+    pieces: list[bytes] = []
+    sink = SimpleNamespace(write=pieces.append, closed=False)
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return bytes(sink.getvalue())
+    return b"".join(pieces)
