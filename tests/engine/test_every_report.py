@@ -77,6 +77,7 @@ def table(rows=480):
     }
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_report_covers_the_design_under_every_estimator(design, monkeypatch):
     spec, words = DESIGNS[design]

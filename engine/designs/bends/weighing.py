@@ -37,7 +37,9 @@ class Sums:
     def weigh(self, smooth: list[Shape], jumps: list[Shape]) -> Weighed:
         priors = [self._unit(shape.prior) for shape in smooth + jumps]
         # Any one estimate may be too small by chance, and a false bend is the worse fault.
-        noise = np.array([max(np.sum(p * (v @ p)) for v in self.spreads) + 1e-300 for p in priors])
+        noise = np.array([max(np.sum(p * (v @ p)) for v in self.spreads) for p in priors])
+        # A shape that moves no row has no noise of its own, and may still lend others its scale.
+        noise = np.where(noise > 0, noise, noise.max()) + 1e-300
         chosen: dict[int, float] = {}
         for _ in range(_MOST_CHANGES):
             found = self._evidence(priors, noise, chosen)
