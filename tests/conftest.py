@@ -99,6 +99,7 @@ def each_service(request):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The engine's tests run beside those that share the services, each set in its own order."""
+    """Two sets of about equal length run side by side, each in its own order."""
+    apart = "tests/engine/", "tests/app/pages/", "tests/store/", "tests/stored/"
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(str(item.nodeid.startswith("tests/engine/"))))
+        item.add_marker(pytest.mark.xdist_group(str(item.nodeid.startswith(apart))))
