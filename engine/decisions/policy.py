@@ -118,10 +118,9 @@ class Policy(Stakes):
         ranked, needs = self.leaves
         leaf = self.tree.leaf_of(features) if self.tree else None
         ranked = gains if leaf is None else ranked[:, leaf]
-        if self.uncertain:
-            needs = needs[..., leaf] if self.leaf_needs else self.needs(effects)
         if not self.uncertain:
             return np.where(np.isnan(gains), -np.inf, ranked), needs
+        needs = needs[..., leaf] if self.leaf_needs else self.needs(effects)
         return np.where(np.isnan(gains + needs.sum(axis=0)), -np.inf, ranked), np.fmax(needs, 0)
 
     def probabilities(self, features: Floats, effects: Floats) -> Floats:

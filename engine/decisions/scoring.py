@@ -195,9 +195,10 @@ def _campaign(
         with _counting_from(numbers[0]):
             features = model.schema.encode_frame(frame)[0]
         effects, notices = effects_at_stake(model, features, run.threads)
-        ranked, needs = policy.offers(features, effects)
+        gains = policy.net_gains(effects)
+        ranked, needs = policy.offers(features, effects, gains)
         draws = policy.draws(len(numbers), _keys(frame, numbers, policy, options))
-        parts.append((ranked, needs + np.zeros(len(numbers)), policy.net_gains(effects), draws))
+        parts.append((ranked, needs + np.zeros(len(numbers)), gains, draws))
         warnings.add(notices, int(numbers[0]))
         run.report((numbers[-1] + 1) / file.metadata.num_rows)
     ranked, needs, gains, draws = (

@@ -10,7 +10,7 @@ from engine.designs.fitter import Fitter
 from engine.designs.sample.sample import Sample
 from engine.learners.levels import Levels
 from engine.model.inputs import Inputs
-from engine.model.links import index_of, mean_of, slope_of
+from engine.model.links import index_of, mean_of, shortened, slope_of
 
 _MOST_STEPS = 25
 # Of the mean weight. It shortens steps where the mean is next to 0, and moves no solution.
@@ -33,11 +33,6 @@ def working(sample: Sample, index: Floats) -> Working:
     slope = slope_of(mean, sample.link)
     weight = np.maximum(slope, _LEAST_WEIGHT * np.average(slope, weights=sample.weight))
     return Working((sample.outcome - mean) / weight, weight, mean)
-
-
-def shortened(step: Floats) -> Floats:
-    """A step follows the mean and not its log, so a long one overshoots by far."""
-    return np.sign(step) * np.log1p(np.abs(step))
 
 
 def levels_of(fitter: Fitter, weight: Floats) -> Levels:

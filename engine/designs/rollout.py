@@ -20,14 +20,14 @@ from engine.designs.by_features import by_features
 from engine.designs.design import Design
 from engine.designs.fitter import Fitter
 from engine.designs.imputation import Imputation
-from engine.designs.newton import settle, shortened, start, working
+from engine.designs.newton import settle, start, working
 from engine.designs.residuals import Residuals
 from engine.designs.sample.periods import turns
 from engine.designs.sample.sample import Sample
 from engine.designs.scores import Amounts, Scores, Signal
 from engine.designs.support import thin_arms
 from engine.learners.levels import Levels
-from engine.model.links import mean_of
+from engine.model.links import mean_of, shortened
 from engine.model.moments import Moments, mean_moments
 from engine.spec.learners import Stack
 from engine.table.wording import counted

@@ -85,13 +85,9 @@ def _within_cells(design: Arms) -> tuple[Arms, Bools]:
     present, shares = total > 0, known * total / totals(sample.weight[:, None])
     # A share is no model's guess, so only the zeros, which no row divides by, are replaced.
     used = np.where(present, shares, assignment.used)
-    raw = (
-        assignment.raw
-        if sample.chosen is not None
-        else used
-        if assignment.known
-        else shares.clip(1e-12)
-    )
+    raw = used if assignment.known else shares.clip(1e-12)
+    if sample.chosen is not None:
+        raw = assignment.raw
     within = replace(assignment, used=used, raw=raw, calibrated=None)
     # Where a cell lacks an arm, the outcome model stands in. Few such rows are tolerated.
     sums = totals(weight * sample.outcome[:, None])

@@ -17,6 +17,7 @@ from engine.learners.pairs import promising_pairs
 from engine.learners.rules import promising_rules
 from engine.learners.structure import Noise, Posterior, Structure
 from engine.learners.task import Task, Tuned, predict
+from engine.model.links import shortened
 from engine.model.predictors import Predictor
 
 # A curve less likely than this is dropped from later fits, which makes them cheap.
@@ -79,8 +80,7 @@ def _choose(
         noise, fitted = _noise(structure, fitted)
         if odds is None or np.average((fitted - odds) ** 2, weights=near.weight) < 0.01:
             break
-        # Where events are rare a step overshoots by far: it follows their rate, not its log.
-        odds = fitted = odds + np.sign(fitted - odds) * np.log1p(np.abs(fitted - odds))
+        odds = fitted = odds + shortened(fitted - odds)
         near = task.around(odds)
     return structure, noise, odds, chosen
 

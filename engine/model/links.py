@@ -24,3 +24,8 @@ def index_of(mean: Floats, link: Link | None) -> Floats:
 def slope_of(mean: Floats, link: Link | None) -> Floats:
     """Of the mean in the index. For a count or a 0/1 outcome, that is also its variance."""
     return mean if link == "log" else mean * (1 - mean) if link else np.ones(mean.shape)
+
+
+def shortened(step: Floats) -> Floats:
+    """A step of Newton's follows the mean and not its log, so a long one overshoots by far."""
+    return np.sign(step) * np.log1p(np.abs(step))

@@ -1,6 +1,7 @@
 """Names, values and rows as they appear in messages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 from engine.core.arrays import Bools
@@ -57,3 +58,8 @@ def unknown_column(name: str, known: Sequence[str]) -> InputError:
     return InputError(
         "unknown_column", f"The dataset has no column {quoted(name)}.{hint}", column=name
     )
+
+
+def by_numbers(text: str) -> str:
+    """A key for sorting under which runs of digits count as numbers: W2 is before W10."""
+    return re.sub(r"\d+", lambda run: run[0].zfill(20), text)

@@ -1,6 +1,5 @@
 """Time in a panel, and the shape of a rollout: units start a treatment, and keep it."""
 
-import re
 from itertools import product
 
 import numpy as np
@@ -14,7 +13,7 @@ from engine.designs.sample.fixed_effects import read_level
 from engine.spec.spec import ModelSpec
 from engine.table.columns import take
 from engine.table.distinct import distinct_values
-from engine.table.wording import quoted
+from engine.table.wording import by_numbers, quoted
 
 # Treated rows that all come last by chance less often than this were not scattered at random.
 _CHANCE = 1e-9
@@ -25,11 +24,11 @@ _FIRST_LOOK = 5000
 
 
 def read_periods(column: pl.Series) -> Ints:
-    """Each row's place in time. In text, runs of digits count as numbers: W2 is before W10."""
+    """Each row's place in time."""
     values, places = distinct_values(column)
     if values.dtype != pl.String:
         return places
-    keys = [re.sub(r"\d+", lambda run: run[0].zfill(20), text or "").casefold() for text in values]
+    keys = [by_numbers(text or "").casefold() for text in values]
     return np.unique(keys, return_inverse=True)[1][places]
 
 

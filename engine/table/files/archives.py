@@ -19,7 +19,7 @@ from engine.core.errors import InputError, LimitError
 from engine.core.limits import Limits
 from engine.table.files.pieces import BLOCK
 from engine.table.files.source import check_size, joined_files, unreadable_file
-from engine.table.wording import quoted
+from engine.table.wording import by_numbers, quoted
 
 MAX_PARTS = 50_000
 ZIP = b"PK\x03\x04"
@@ -79,9 +79,7 @@ def data_names(names: Iterable[str]) -> list[str]:
         for name in names
         if not any(step[0] in "._" and "=" not in step for step in PurePosixPath(name).parts)
     ]
-    return sorted(
-        kept or names[: len(names) == 1], key=lambda n: re.sub(r"\d+", lambda d: d[0].zfill(20), n)
-    )
+    return sorted(kept or names[: len(names) == 1], key=by_numbers)
 
 
 def check_parts(parts: int) -> None:
@@ -100,17 +98,18 @@ class Unpacker:
         """Each of them, or the archive as a whole, may be compressed."""
         with damage_refused():
             path = self._inflated(upload.path)
-            start = start_of(path)
-            read = self._from_zip if start.startswith(ZIP) else self._from_tar
-            members = (
-                read(path) if start.startswith(ZIP) or re.match(TAR, start, re.DOTALL) else None
-            )
+            start, members = start_of(path), None
+            if start.startswith(ZIP):
+                members = self._from_zip(path)
+            elif re.match(TAR, start, re.DOTALL):
+                members = self._from_tar(path)
             if members is None:
                 return [Part(upload.name, path)]
             return [Part(name, self._inflated(own)) for name, own in members]
 
     def _inflated(self, path: Path) -> Path:
-        opener = next((_PACKED[mark] for mark in _PACKED if re.match(mark, start_of(path))), None)
+        start = start_of(path)
+        opener = next((_PACKED[mark] for mark in _PACKED if re.match(mark, start)), None)
         if opener is None:
             return path
         with path.open("rb") as file:
