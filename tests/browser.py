@@ -45,3 +45,11 @@ def overflows(page):
             return cut || beyond(each.getBoundingClientRect(), plot ?? page);
         }).map(each => each.textContent);
     }""")
+
+
+def authorize(page, key):
+    """Enter a key in Swagger UI."""
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".auth-container input").fill(key)
+    page.locator(".auth-container button.authorize").click()
+    page.locator(".auth-container button.btn-done").click()

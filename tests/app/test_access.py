@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import pytest
 
-from tests.browser import browser_page
+from tests.browser import authorize, browser_page
 from tests.running import CATE, free_port
 from tests.services import ADMIN_KEY, PREDICT_KEY, ROOT, ROWS, refused, spec
 
@@ -66,10 +66,7 @@ def test_a_browser_gives_the_key_as_a_password_for_reading_only(stranger):
 def test_swagger_ui_takes_a_key_and_uploads_a_file(guarded):
     with browser_page(guarded.url) as (page, faults):
         page.goto("/docs#/Datasets/upload_dataset")
-        page.get_by_role("button", name="Authorize", exact=True).click()
-        page.locator(".modal-ux input").fill(ADMIN_KEY)
-        page.locator(".modal-ux .authorize").click()
-        page.locator(".modal-ux .close-modal").click()
+        authorize(page, ADMIN_KEY)
         page.locator("input[type=file]").set_input_files(ROOT / "examples/coupons.csv")
         with page.expect_response("**/v1/datasets*") as sent:
             page.get_by_role("button", name="Execute").click()

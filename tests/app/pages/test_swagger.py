@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import browser_page
+from tests.browser import authorize, browser_page
 from tests.services import ADMIN_KEY, ROOT, new_name, refused, spec
 
 
@@ -56,10 +56,7 @@ def test_upload_shows_a_file_picker_first_each_time_that_it_is_opened(page):
 def test_a_tab_opened_before_there_were_keys_sends_one(service):
     with browser_page(service.url) as (page, _):
         page.goto("/docs")
-        page.get_by_role("button", name="Authorize", exact=True).click()
-        page.locator(".auth-container input").fill(ADMIN_KEY)
-        page.locator(".auth-container button.authorize").click()
-        page.locator(".auth-container button.btn-done").click()
+        authorize(page, ADMIN_KEY)
         with page.expect_request("**/v1/estimators") as asked:
             executed(opened(page, "list_estimators"))
         assert asked.value.headers["authorization"] == f"Bearer {ADMIN_KEY}"

@@ -17,7 +17,7 @@ from engine.table.distinct import distinct_values
 from engine.table.labels import count_labels, label_text
 from engine.table.spelling import Spelling
 from tests.engine.limits import SmallLimits
-from tests.engine.table.test_formats import SAME
+from tests.engine.table.samples import SAME
 
 seeded = settings(
     max_examples=int(os.environ.get("CATE_TEST_EXAMPLES", 25)),
